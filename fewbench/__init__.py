@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that `fewbench --help` does not wait for torch.
 if TYPE_CHECKING:
-    from fewbench.api import evaluate, import_data, list_data, list_parts, report, run
+    from fewbench.commands.check import check
+    from fewbench.commands.compare import compare
+    from fewbench.commands.data import import_data, list_data
+    from fewbench.commands.evaluate import evaluate
+    from fewbench.commands.parts import list_parts
+    from fewbench.commands.predict import predict
+    from fewbench.commands.report import report
+    from fewbench.commands.run import run
     from fewbench.contracts.context import Context, current_context
     from fewbench.contracts.datasets import Dataset, Download, Sample, split_by_hash
     from fewbench.contracts.gradient import GradientRule
@@ -26,7 +33,14 @@ if TYPE_CHECKING:
     from fewbench.recipe import Reduction
 else:
     _HOMES = {
-        "api": ("evaluate", "import_data", "list_data", "list_parts", "report", "run"),
+        "commands.check": ("check",),
+        "commands.compare": ("compare",),
+        "commands.data": ("import_data", "list_data"),
+        "commands.evaluate": ("evaluate",),
+        "commands.parts": ("list_parts",),
+        "commands.predict": ("predict",),
+        "commands.report": ("report",),
+        "commands.run": ("run",),
         "contracts.context": ("Context", "current_context"),
         "contracts.datasets": ("Dataset", "Download", "Sample", "split_by_hash"),
         "contracts.gradient": ("GradientRule",),

@@ -1,4 +1,4 @@
-"""The command line: a thin layer over `fewbench.api`, which loads only when a command runs."""
+"""The command line: a thin layer over `fewbench.commands`, which load only when a command runs."""
 
 import atexit
 import gc

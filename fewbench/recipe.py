@@ -135,6 +135,11 @@ class Recipe(Schema):
         return value
 
     @property
+    def backbone_name(self) -> str:
+        """A backbone that loads many networks goes by its `model` option."""
+        return str(self.backbone.options.get("model", self.backbone.name))
+
+    @property
     def tested_statistics(self) -> Statistics:
         return self.test_statistics or self.statistics
 

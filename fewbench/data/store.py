@@ -51,8 +51,9 @@ class Split:
     counts: NDArray[np.int64]
 
     def positions(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The class of each image, as its position here; −1 for images of an earlier split."""
-        return self.starts.searchsorted(rows, side="right") - 1
+        """The class of each image, as its position here; −1 for images of other classes."""
+        found = self.starts.searchsorted(rows, side="right") - 1
+        return np.where(rows < self.starts[found] + self.counts[found], found, -1)
 
 
 class Store:

@@ -38,6 +38,15 @@ class Timings(BaseModel):
     test_seconds: float = 0.0
 
 
+class OutsideData(BaseModel):
+    """What a pretrained backbone saw before it came here."""
+
+    name: str
+    test_classes: int
+    shared_classes: int | None
+    """Test classes that it holds too, going by their names. None if its classes are unknown."""
+
+
 class Record(BaseModel):
     format: Literal[1] = 1
     cell: str
@@ -51,6 +60,7 @@ class Record(BaseModel):
     fingerprint: str
     transductive: bool
     parameters: int
+    outside_data: OutsideData | None = None
     correct: list[int] = []
     correct_alone: list[int] = []
     """For an ensemble, the counts of its best checkpoint."""

@@ -1,0 +1,1 @@
+"""What `fewbench check` tries on a method."""

@@ -1,0 +1,1 @@
+"""The commands, as Python functions. docs/commands.md describes their options."""
