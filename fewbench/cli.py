@@ -110,6 +110,7 @@ def evaluate(
 @app.command()
 def report(
     suite: Annotated[str | None, Argument(help="By default, every suite that was run.")] = None,
+    format: Annotated[str | None, Option(metavar="NAME", help="markdown, latex or csv.")] = None,
     add: Add = None,
     plugins: Plugins = None,
     set: Set = None,
@@ -121,8 +122,39 @@ def report(
     results: Results = Path("results"),
     data: Data = None,
 ) -> None:
-    """Write tables from stored records, without training."""
+    """Write tables, plots and the leaderboard from stored records, without training."""
     _print_pages(fewbench.report(**_arguments(locals())))
+
+
+@app.command()
+def compare(
+    cells: Annotated[list[str], Argument(help="Two or more, each as SUITE:ROW/COLUMN.")],
+    add: Add = None,
+    plugins: Plugins = None,
+    set: Set = None,
+    budget: Budget = None,
+    iterations: Iterations = None,
+    episodes: Episodes = None,
+    seeds: Seeds = None,
+    results: Results = Path("results"),
+    data: Data = None,
+) -> None:
+    """Give the paired differences between measured cells, on their common episodes."""
+    arguments = _arguments(locals())
+    _print_pages(fewbench.compare(*arguments.pop("cells"), **arguments))
+
+
+@app.command()
+def check(
+    method: Annotated[str, Argument(help="A registered method.")],
+    plugins: Plugins = None,
+    set: Set = None,
+) -> None:
+    """Try a method on small made-up episodes, and say what is wrong with it."""
+    frame = fewbench.check(**_arguments(locals()))
+    _print_pages(frame)
+    if "failed" in list(frame["outcome"]):
+        raise typer.Exit(1)
 
 
 @app.command("list")
@@ -136,6 +168,8 @@ def import_data(
     name: Annotated[str, Argument(help="A standard dataset's name, or one of your own.")],
     path: Annotated[Path, Argument(help="Class folders, images with CSV files, or archives.")],
     size: Annotated[int | None, Option(help="Pixels a side, for a dataset of your own.")] = None,
+    crop: Annotated[bool, Option("--crop", help="Keep the central square; do not squash.")] = False,
+    split_seed: Annotated[int | None, Option(metavar="N", help="Another split by class.")] = None,
     plugins: Plugins = None,
     data: Data = None,
 ) -> None:

@@ -23,6 +23,8 @@ def import_data(
     path: Location,
     *,
     size: int | None = None,
+    crop: bool = False,
+    split_seed: int | None = None,
     data: Location | None = None,
     plugins: Location | Sequence[Location] = (),
 ) -> pd.DataFrame:
