@@ -31,7 +31,7 @@ def import_data(
     """Decode a folder or an archive into the store, and return its line of `list_data`."""
     catalog = Catalog(data_folder(data), Registry(plugins))
     name = name.lower() if catalog.registered(name.lower()) else name
-    catalog.add(name, Path(path).expanduser(), size)
+    catalog.add(name, Path(path).expanduser(), size, crop=crop)
     return frame_of([_dataset_line(catalog, name)])
 
 

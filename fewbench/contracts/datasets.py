@@ -51,3 +51,5 @@ class Dataset:
     """Finds the dataset's own file formats in a folder. Image files and CSVs need no reader."""
     generate: Callable[[], Iterable[Sample]] | None = None
     """Makes the images, for a dataset that needs no files."""
+    crop: bool = False
+    """Whether an image that is not square keeps its central square, or else is squashed."""

@@ -58,14 +58,15 @@ def _decode_batch(samples: Sequence[Sample], dataset: Dataset) -> list[Pixels]:
 
 
 def decode(sample: Sample, dataset: Dataset) -> Pixels:
-    """(size, size, channels). An image that is not square is squashed, as is usual."""
+    """(size, size, channels). An image that is not square is cropped, or else squashed."""
     try:
         with sample.load() as opened:
             image = _eight_bit(ImageOps.exif_transpose(opened))
     except Exception as error:  # Pillow's decoders raise many kinds
         raise FewbenchError(f"{sample.name}: cannot read the image: {first_line(error)}") from error
     image = image.convert("L" if dataset.grey else "RGB")
-    pixels = np.atleast_3d(np.asarray(image.resize((dataset.size,) * 2, dataset.resample)))
+    fit = ImageOps.fit if dataset.crop else Image.Image.resize
+    pixels = np.atleast_3d(np.asarray(fit(image, (dataset.size, dataset.size), dataset.resample)))
     return 255 - pixels if dataset.invert else pixels
 
 

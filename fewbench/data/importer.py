@@ -30,14 +30,20 @@ def import_path(
     name: str,
     source: Path,
     standard: Dataset | None,
-    size: int | None = None,
+    size: int | None, crop: bool, largest: int) -> Dataset| None = None,
     definition: str | None = None,
+    crop: bool = False,
+    largest: int = DEFAULT_SIZE,
+) -> Store:
+    """Import| None = None,
 ) -> Store:
     """Import `source` as `standard` or, if that is None, as a dataset of the user's own."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise FewbenchError(f"'{name}' cannot name a dataset; use letters, digits, '-' and '_'")
     if standard and size not in (None, standard.size):
         raise FewbenchError(f"{name} is always {standard.size} px; --size is for your own datasets")
+    if standard and crop and not standard.crop:
+        raise FewbenchError(f"{name} is never cropped; --crop is for your own datasets")
     if size is not None and not 1 <= size <= MAX_SIZE:
         raise FewbenchError(f"--size: expected 1 to {MAX_SIZE} pixels, not {size}")
     if not source.exists():
@@ -55,7 +61,7 @@ def import_path(
         if not samples:
             raise FewbenchError(f"{source}: found no images, in class folders or in archives")
         with blamed_on(str(source)):
-            dataset = standard or _own_dataset(name, images, size)
+            dataset = standard or _own_dataset(name, images, size, crop, largest)
             return store_samples(
                 root, name, dataset, samples, standard is None, definition, bool(images)
             )
@@ -101,6 +107,7 @@ def blank_index(dataset: Dataset, definition: str | None) -> Index:
         size=dataset.size,
         channels=1 if dataset.grey else 3,
         rotate=dataset.rotate,
+        crop=dataset.crop,
         definition=definition,
         classes={},
     )
@@ -176,7 +183,7 @@ def _own_dataset(name: str, images: list[ImageFile], size: int | None) -> Datase
         )
     if twice := [path.name for path, uses in Counter(i.path for i in images).items() if uses > 1]:
         raise FewbenchError(f"the CSV files list these images more than once: {some(twice)}")
-    return Dataset(name, _own_splits(images), size or _own_size(images))
+    return Dataset(name, _own_splits(images), size or _own_size(images, largest), crop=crop)
 
 
 def _own_splits(images: list[ImageFile]) -> dict[str, list[str]]:
@@ -207,7 +214,7 @@ def _own_splits(images: list[ImageFile]) -> dict[str, list[str]]:
     return split_by_hash(labels, train, round(0.8 * len(labels)) - train)
 
 
-def _own_size(images: list[ImageFile]) -> int:
+def _own_size(images: list[ImageFile], default: int) -> int:
     """The default size, unless every image is smaller."""
     largest = 0
     for image in images:
@@ -216,6 +223,6 @@ def _own_size(images: list[ImageFile]) -> int:
                 largest = max(largest, *opened.size)
         except Exception:  # decoding reports it, by name
             continue
-        if largest >= DEFAULT_SIZE:
+        if largest >= default:
             break
-    return min(largest, DEFAULT_SIZE) or DEFAULT_SIZE
+    return min(largest, default) or default

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fewbench.contracts.datasets import SPLITS, Dataset
 from fewbench.data.download import fetch
-from fewbench.data.importer import blank_index, import_path, store_samples
+from fewbench.data.importer import DEFAULT_SIZE, blank_index, import_path, store_samples
 from fewbench.data.store import Store, find_store, stored_names
 from fewbench.errors import FewbenchError, unknown
 from fewbench.files import WriteError
@@ -61,13 +61,14 @@ class Catalog:
         index.classes = {s: dict.fromkeys(dataset.splits.get(s, ()), count) for s in SPLITS}
         return Store(self.root / name, index)
 
-    def add(self, name: str, source: Path, size: int | None = None) -> Store:
+    def add(self, name: str, source: Path, size: int | None = None, *, crop: bool = False, largest: int = DEFAULT_SIZE) -> Store:
+        """Import `source`. With no `size`, images get `largest`, unless all are smaller."""| None = None) -> Store:
         """Import a folder or an archive."""
         dataset = self.registered(name)
         if dataset and dataset.generate:
             raise FewbenchError(f"{name} is generated, not imported; choose another name")
         definition = self._definition(name) if dataset else None
-        store = self._stores[name] = import_path(self.root, name, source, dataset, size, definition)
+        store = self._stores[name] = import_path(self.root, name, source, dataset, size, definition, crop, largest)
         return store
 
     def obtain(self, name: str, consent: Consent) -> Store:
@@ -97,6 +98,7 @@ class Catalog:
             {split: sorted(classes) for split, classes in dataset.splits.items()},
             [dataset.size, dataset.grey, dataset.invert, dataset.rotate, dataset.resample.name],
             self._registry.code("dataset", name) if dataset.generate else None,
+            *["crop"] * dataset.crop,
         )
 
 

@@ -28,6 +28,7 @@ class Index(BaseModel):
     size: int
     channels: int
     rotate: bool
+    crop: bool = False
     definition: str | None = None
     """For a registered dataset, a hash of what its plugin said of it."""
     classes: dict[str, dict[str, int]]
