@@ -30,12 +30,10 @@ def import_path(
     name: str,
     source: Path,
     standard: Dataset | None,
-    size: int | None, crop: bool, largest: int) -> Dataset| None = None,
+    size: int | None = None,
     definition: str | None = None,
     crop: bool = False,
     largest: int = DEFAULT_SIZE,
-) -> Store:
-    """Import| None = None,
 ) -> Store:
     """Import `source` as `standard` or, if that is None, as a dataset of the user's own."""
     if not re.fullmatch(r"\w[\w.-]*", name):
@@ -175,7 +173,9 @@ def _check_whole(dataset: Dataset, by_class: dict[str, list[Sample]]) -> None:
         )
 
 
-def _own_dataset(name: str, images: list[ImageFile], size: int | None) -> Dataset:
+def _own_dataset(
+    name: str, images: list[ImageFile], size: int | None, crop: bool, largest: int
+) -> Dataset:
     if stray := [image.path.name for image in images if not image.label]:
         raise FewbenchError(
             f"these images have no class: {some(stray)}. Put each in its class's folder, or list "

@@ -61,14 +61,23 @@ class Catalog:
         index.classes = {s: dict.fromkeys(dataset.splits.get(s, ()), count) for s in SPLITS}
         return Store(self.root / name, index)
 
-    def add(self, name: str, source: Path, size: int | None = None, *, crop: bool = False, largest: int = DEFAULT_SIZE) -> Store:
-        """Import `source`. With no `size`, images get `largest`, unless all are smaller."""| None = None) -> Store:
-        """Import a folder or an archive."""
+    def add(
+        self,
+        name: str,
+        source: Path,
+        size: int | None = None,
+        *,
+        crop: bool = False,
+        largest: int = DEFAULT_SIZE,
+    ) -> Store:
+        """Import `source`. With no `size`, images get `largest`, unless all are smaller."""
         dataset = self.registered(name)
         if dataset and dataset.generate:
             raise FewbenchError(f"{name} is generated, not imported; choose another name")
         definition = self._definition(name) if dataset else None
-        store = self._stores[name] = import_path(self.root, name, source, dataset, size, definition, crop, largest)
+        store = self._stores[name] = import_path(
+            self.root, name, source, dataset, size, definition, crop, largest
+        )
         return store
 
     def obtain(self, name: str, consent: Consent) -> Store:
