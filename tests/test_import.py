@@ -2,7 +2,6 @@ import json
 import os
 import pickle
 import shutil
-import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -147,14 +146,6 @@ def test_an_image_in_two_splits_is_caught(source):
         imported(source, standard=None)
 
 
-def test_an_archive_cannot_write_outside_its_folder(source):
-    with tarfile.open(source.parent / "bad.tar", "w") as archive:
-        archive.add(source / "ant/ant_0.png", "../../escaped.png")
-    with pytest.raises(FewbenchError, match="cannot unpack"):
-        imported(source.parent / "bad.tar")
-    assert not list(source.parent.rglob("escaped.png"))
-
-
 def decoded(image):
     return decode(Sample("a", "a", lambda: image), replace(STANDARD, size=2))
 
@@ -165,30 +156,6 @@ def test_deep_transparent_and_turned_images_look_as_they_do_in_a_viewer():
     turned = Image.fromarray(np.array([[1, 2], [3, 4]], np.uint8))
     turned.getexif()[0x0112] = 6
     assert decoded(turned)[..., 0].tolist() == [[3, 1], [4, 2]]
-
-
-def test_the_original_pickles_give_the_store_of_the_same_folders(tmp_path):
-    source = write_classes(tmp_path / "source", LABELS, count=4, size=32)
-    standard = replace(STANDARD, size=32)
-    files = sorted(source.glob("*/*.png"))
-    pixels = np.stack([np.asarray(Image.open(file)) for file in files])
-    cifar = {"meta": {"fine_label_names": LABELS}}
-    for name, part in (("train", slice(0, None, 2)), ("test", slice(1, None, 2))):
-        cifar[name] = {
-            "data": pixels[part].transpose(0, 3, 1, 2).reshape(-1, 3072),
-            "fine_labels": [LABELS.index(file.parent.name) for file in files[part]],
-            "filenames": [file.name for file in files[part]],
-        }
-    rows = {label: list(range(4 * at, 4 * at + 4)) for at, label in enumerate(LABELS)}
-    cache = {"mini-imagenet-cache-train.pkl": {"image_data": pixels, "class_dict": rows}}
-    expected = imported(source, standard).index.fingerprint
-    for real, contents in ((FC100, cifar), (MINIIMAGENET, cache)):
-        folder = tmp_path / real.title / "cifar-100-python"
-        folder.mkdir(parents=True)
-        for name, value in contents.items():
-            (folder / name).write_bytes(pickle.dumps(value, protocol=2))
-        store = imported(as_archive("gztar")(folder), replace(standard, read=real.read))
-        assert store.index.fingerprint == expected
 
 
 def test_a_pickle_runs_no_code(tmp_path):

@@ -28,10 +28,10 @@ def import_data(
     data: Location | None = None,
     plugins: Location | Sequence[Location] = (),
 ) -> pd.DataFrame:
-    """Decode a folder or an archive into the store, and return its line of `list_data`."""
+    """Decode a folder, an archive or a file into the store, and return its line of `list_data`."""
     catalog = Catalog(data_folder(data), Registry(plugins))
     name = name.lower() if catalog.registered(name.lower()) else name
-    catalog.add(name, Path(path).expanduser(), size, crop=crop)
+    catalog.add(name, Path(path).expanduser(), size, crop=crop, split_seed=split_seed)
     return frame_of([_dataset_line(catalog, name)])
 
 

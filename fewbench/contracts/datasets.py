@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from PIL import Image
@@ -10,9 +10,12 @@ from PIL import Image
 SPLITS = ("train", "val", "test")
 
 
-def split_by_hash(names: Iterable[str], train: int, val: int) -> dict[str, list[str]]:
-    """Split classes by one fixed shuffle, which no library version can change."""
-    order = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
+def split_by_hash(
+    names: Iterable[str], train: int, val: int, seed: int = 0
+) -> dict[str, list[str]]:
+    """Split classes by a seeded shuffle, which no library version can change."""
+    salt = f"{seed}/" if seed else ""
+    order = sorted(names, key=lambda name: hashlib.sha256((salt + name).encode()).digest())
     return {"train": order[:train], "val": order[train : train + val], "test": order[train + val :]}
 
 
@@ -21,7 +24,9 @@ class Sample:
     label: str
     name: str
     load: Callable[[], Image.Image]
-    """Called once, when the image's class is stored."""
+    """Called when the image is stored."""
+    split: str | None = None
+    """Where the files put it, if they say. A registered dataset has its own `splits`."""
 
 
 @dataclass(frozen=True)
@@ -53,3 +58,11 @@ class Dataset:
     """Makes the images, for a dataset that needs no files."""
     crop: bool = False
     """Whether an image that is not square keeps its central square, or else is squashed."""
+    images: int | None = None
+    """If given, a copy with any other total is refused."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """The class that each name stands for, in copies that call classes otherwise."""
+
+    @property
+    def labels(self) -> list[str]:
+        return [label for classes in self.splits.values() for label in classes]

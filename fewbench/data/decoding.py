@@ -2,46 +2,50 @@
 
 import os
 import time
+import warnings
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from fewbench.contracts.datasets import Dataset, Sample
+from fewbench.data.limits import check_pixels, too_many_pixels
 from fewbench.data.store import Pixels
 from fewbench.errors import FewbenchError, first_line
 from fewbench.helper import Helper
 
 SECONDS_BEFORE_HELPERS = 1.0
 BATCH = 64
+BATCH_PIXELS = BATCH * 84**2
 MOST_HELPERS = 16
 
 
 def decode_all(
-    samples: Sequence[Sample], dataset: Dataset, portable: bool
+    samples: Iterable[Sample], dataset: Dataset, portable: bool
 ) -> Generator[Pixels, None, None]:
     """In order. If the samples can be pickled and prove slow, other processes take over:
     threads would only queue for the interpreter."""
-    deadline = time.monotonic() + SECONDS_BEFORE_HELPERS
-    for done, sample in enumerate(samples):
-        if portable and time.monotonic() > deadline:
-            bare = replace(dataset, splits={}, read=None, generate=None)
-            yield from _in_helpers(samples[done:], bare)
-            return
+    deadline, waiting = time.monotonic() + SECONDS_BEFORE_HELPERS, iter(samples)
+    for sample in waiting:
         yield decode(sample, dataset)
+        if portable and time.monotonic() > deadline:
+            bare = replace(dataset, splits={}, aliases={}, read=None, generate=None)
+            yield from _in_helpers(waiting, bare)
 
 
-def _in_helpers(samples: Sequence[Sample], dataset: Dataset) -> Iterator[Pixels]:
+def _in_helpers(samples: Iterator[Sample], dataset: Dataset) -> Iterator[Pixels]:
     count = min(os.cpu_count() or 1, MOST_HELPERS)
+    size = min(BATCH, max(1, BATCH_PIXELS // dataset.size**2))
+    batches = iter(lambda: list(islice(samples, size)), [])
     lines = [(Helper(), ThreadPoolExecutor(1)) for _ in range(count)]
     pending = deque[Future[list[Pixels]]]()
     try:
-        for start, (helper, thread) in zip(range(0, len(samples), BATCH), cycle(lines)):
-            batch = samples[start : start + BATCH]
+        for batch, (helper, thread) in zip(batches, cycle(lines)):
             pending.append(thread.submit(helper.call, _decode_batch, batch, dataset))
             if len(pending) > 4 * count:
                 yield from pending.popleft().result()
@@ -59,15 +63,36 @@ def _decode_batch(samples: Sequence[Sample], dataset: Dataset) -> list[Pixels]:
 
 def decode(sample: Sample, dataset: Dataset) -> Pixels:
     """(size, size, channels). An image that is not square is cropped, or else squashed."""
-    try:
-        with sample.load() as opened:
-            image = _eight_bit(ImageOps.exif_transpose(opened))
-    except Exception as error:  # Pillow's decoders raise many kinds
-        raise FewbenchError(f"{sample.name}: cannot read the image: {first_line(error)}") from error
-    image = image.convert("L" if dataset.grey else "RGB")
-    fit = ImageOps.fit if dataset.crop else Image.Image.resize
-    pixels = np.atleast_3d(np.asarray(fit(image, (dataset.size, dataset.size), dataset.resample)))
+    mode, fit = "L" if dataset.grey else "RGB", ImageOps.fit if dataset.crop else Image.Image.resize
+    with opened(sample) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        image = _eight_bit(image)
+        image = image if image.mode == mode else image.convert(mode)  # which would copy it
+        square = fit(image, (dataset.size, dataset.size), dataset.resample)
+    pixels = np.atleast_3d(np.asarray(square))
     return 255 - pixels if dataset.invert else pixels
+
+
+@contextmanager
+def opened(sample: Sample) -> Iterator[Image.Image]:
+    """The image, once its header is known to be within the limits. Any failure names it."""
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            sample.load() as image,
+        ):
+            check_pixels(*image.size)
+            if image.format == "EPS":
+                raise FewbenchError("it is PostScript, which is a program")
+            yield image
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise FewbenchError(f"{sample.name}: cannot read the image: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return str(too_many_pixels("too many pixels"))
+    return "there is not enough memory" if isinstance(error, MemoryError) else first_line(error)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -1,28 +1,49 @@
-"""Imports folders and archives into the store, and refuses a standard dataset that is not whole."""
+"""Imports a copy of a dataset into the store: one pass counts its images, and one decodes them."""
 
-import os
 import re
-import shutil
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import partial
+from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from PIL import Image
-
-from fewbench.contracts.datasets import SPLITS, Dataset, Sample, split_by_hash
+from fewbench.contracts.datasets import SPLITS, Dataset, Sample
+from fewbench.data.census import Census, Group, check_whole, name_numbered, own_splits
 from fewbench.data.decoding import decode_all
-from fewbench.data.layouts import ImageFile, files_under, find_images
-from fewbench.data.store import Index, Pixels, Store, write_store
-from fewbench.errors import FewbenchError, blamed_on, first_line, some
-from fewbench.progress import bar, say
+from fewbench.data.finding import Found, find
+from fewbench.data.store import Index, Pixels, Store
+from fewbench.data.writing import write_store
+from fewbench.errors import FewbenchError, blamed_on
+from fewbench.progress import bar
 
 DEFAULT_SIZE = 84
 MAX_SIZE = 1024
-ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_OWN_NAME = "To use this copy as it is, import it under a name of your own"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a user decides for their own dataset. A standard one has decided it already."""
+
+    size: int | None = None
+    crop: bool = False
+    split_seed: int | None = None
+    largest: int = DEFAULT_SIZE
+    """The size if none is given, unless every image is smaller."""
+
+    def check(self, name: str, standard: Dataset | None) -> None:
+        if self.size is not None and not 1 <= self.size <= MAX_SIZE:
+            raise FewbenchError(f"--size: expected 1 to {MAX_SIZE} pixels, not {self.size}")
+        if standard is None:
+            return
+        for option, fact, contradicted in (
+            ("--size", f"is always {standard.size} px", self.size not in (None, standard.size)),
+            ("--crop", "is never cropped", self.crop and not standard.crop),
+            ("--split-seed", "has a fixed split", self.split_seed is not None),
+        ):
+            if contradicted:
+                raise FewbenchError(f"{name} {fact}; {option} is for your own datasets")
 
 
 def import_path(
@@ -30,39 +51,26 @@ def import_path(
     name: str,
     source: Path,
     standard: Dataset | None,
-    size: int | None = None,
+    choices: Choices = Choices(),
     definition: str | None = None,
-    crop: bool = False,
-    largest: int = DEFAULT_SIZE,
 ) -> Store:
     """Import `source` as `standard` or, if that is None, as a dataset of the user's own."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise FewbenchError(f"'{name}' cannot name a dataset; use letters, digits, '-' and '_'")
-    if standard and size not in (None, standard.size):
-        raise FewbenchError(f"{name} is always {standard.size} px; --size is for your own datasets")
-    if standard and crop and not standard.crop:
-        raise FewbenchError(f"{name} is never cropped; --crop is for your own datasets")
-    if size is not None and not 1 <= size <= MAX_SIZE:
-        raise FewbenchError(f"--size: expected 1 to {MAX_SIZE} pixels, not {size}")
+    choices.check(name, standard)
     if not source.exists():
         raise FewbenchError(f"{source}: there is no such file or folder")
-    if source.is_file() and not _is_archive(source):
-        raise FewbenchError(f"{source}: expected a folder, or one of {', '.join(ARCHIVE_SUFFIXES)}")
     root.mkdir(parents=True, exist_ok=True)
-    # Beside the store, because the system's temporary folder is often small.
-    with TemporaryDirectory(prefix=".unpacking-", dir=root) as scratch:
-        folder, files = source, files_under(source) if source.is_dir() else [source]
-        samples, images = _find(folder, files, standard) if source.is_dir() else ([], [])
-        if not samples and (archives := list(filter(_is_archive, files))):
-            folder = _unpack(archives, Path(scratch))
-            samples, images = _find(folder, files_under(folder), standard)
-        if not samples:
-            raise FewbenchError(f"{source}: found no images, in class folders or in archives")
-        with blamed_on(str(source)):
-            dataset = standard or _own_dataset(name, images, size, crop, largest)
-            return store_samples(
-                root, name, dataset, samples, standard is None, definition, bool(images)
-            )
+    try:
+        # Beside the store, because the system's temporary folder is often small.
+        with TemporaryDirectory(prefix=".unpacking-", dir=root) as scratch:
+            found = find(source, standard, Path(scratch))
+            with blamed_on(str(source)):
+                if standard:
+                    return _store_standard(root / name, standard, found, definition)
+                return _store_own(root / name, found, choices)
+    except MemoryError as error:
+        raise FewbenchError(f"{source}: there is not enough memory to import it") from error
 
 
 def store_samples(
@@ -70,32 +78,9 @@ def store_samples(
     name: str,
     dataset: Dataset,
     samples: Iterable[Sample],
-    own: bool = False,
     definition: str | None = None,
-    portable: bool = False,
 ) -> Store:
-    by_class = defaultdict(list)
-    for sample in samples:
-        by_class[sample.label].append(sample)
-    splits = {split: sorted(dataset.splits.get(split, ())) for split in SPLITS}
-    labels = [label for classes in splits.values() for label in classes]
-    if shared := [label for label, uses in Counter(labels).items() if uses > 1]:
-        raise FewbenchError(f"the splits of {dataset.title} share the classes {some(shared)}")
-    _check_whole(dataset, {label: by_class[label] for label in labels})
-    blank = blank_index(dataset, definition)
-    ordered = [sample for label in labels for sample in by_class[label]]
-    with (
-        bar(f"importing {name}", len(ordered)) as progress,
-        closing(decode_all(ordered, dataset, portable)) as pixels,
-    ):
-
-        def decoded() -> Iterator[list[tuple[str, Pixels]]]:
-            for label in labels:
-                yield [(sample.name, next(pixels)) for sample in by_class[label]]
-                progress.advance(len(by_class[label]))
-
-        # A standard dataset is what it is: CIFAR-100 has a few images under two classes.
-        return write_store(root / name, blank, splits, decoded(), allow_shared_images=not own)
+    return _store_standard(root / name, dataset, Found(list(samples).__iter__), definition)
 
 
 def blank_index(dataset: Dataset, definition: str | None) -> Index:
@@ -111,118 +96,56 @@ def blank_index(dataset: Dataset, definition: str | None) -> Index:
     )
 
 
-def _is_archive(file: Path) -> bool:
-    return file.name.lower().endswith(ARCHIVE_SUFFIXES)
+def _store_own(folder: Path, found: Found, choices: Choices) -> Store:
+    census = Census(found.samples(), measure_up_to=0 if choices.size else choices.largest)
+    if not census.counts:
+        raise FewbenchError("it holds no images")
+    size = choices.size or min(census.longest_side, choices.largest)
+    dataset = Dataset(folder.name, own_splits(census, choices.split_seed), size, crop=choices.crop)
+    names = {group: group[0] for group in census.counts}
+    return _store(folder, dataset, found, census, names, None, allow_shared_images=False)
 
 
-def _unpack(archives: Sequence[Path], scratch: Path) -> Path:
-    """Into one folder. A file whose path is taken gets its archive's name before its own."""
-    merged = scratch / "0"
-    for number, archive in enumerate(archives):
-        say(f"unpacking {archive}")
-        (folder := scratch / str(number)).mkdir()
-        try:
-            if archive.suffix.lower() == ".zip":
-                shutil.unpack_archive(archive, folder, "zip")
-            else:
-                shutil.unpack_archive(archive, folder, "tar", filter="data")
-        except Exception as error:  # each compression format has errors of its own
-            raise FewbenchError(f"{archive}: cannot unpack: {first_line(error)}") from error
-        for file in files_under(folder) if number else ():
-            target = merged / file.relative_to(folder)
-            taken = target.exists()
-            os.renames(file, target.with_name(f"{archive.name}-{file.name}") if taken else target)
-    return merged
+def _store_standard(folder: Path, dataset: Dataset, found: Found, definition: str | None) -> Store:
+    census = Census(found.samples(), find_repeats=dataset.images_per_class is not None)
+    named = {group: dataset.aliases.get(group[0], group[0]) for group in census.counts}
+    known = set(dataset.labels)
+    names = {group: name for group, name in named.items() if name in known}
+    if found.packed and not names:
+        numbered = name_numbered(census, dataset, found.packed.numbers_are_ranks)
+        dataset, names = numbered or (dataset, names)
+    # A standard dataset is what it is: CIFAR-100 has a few images under two classes.
+    return _store(folder, dataset, found, census, names, definition, allow_shared_images=True)
 
 
-def _find(
-    folder: Path, files: list[Path], standard: Dataset | None
-) -> tuple[list[Sample], list[ImageFile]]:
-    if standard and standard.read and (samples := list(standard.read(folder))):
-        return samples, []
-    known = {label for split in standard.splits.values() for label in split} if standard else ()
-    images = find_images(folder, files, known)
-    return [
-        Sample(
-            image.label,
-            image.path.relative_to(folder).as_posix(),
-            partial(Image.open, str(image.path)),
-        )
-        for image in images
-    ], images
+def _store(
+    folder: Path,
+    dataset: Dataset,
+    found: Found,
+    census: Census,
+    names: Mapping[Group, str],
+    definition: str | None,
+    allow_shared_images: bool,
+) -> Store:
+    """`names` gives the class of each group of images that belongs to `dataset`."""
+    counts = Counter[str]()
+    for group, label in names.items():
+        counts[label] += census.counts[group]
+    check_whole(dataset, counts, census.repeats)
+    index = blank_index(dataset, definition)
+    index.classes = {
+        split: {label: counts[label] for label in sorted(dataset.splits.get(split, ()))}
+        for split in SPLITS
+    }
+    samples, to_decode = tee(s for s in found.samples() if (s.label, s.split) in names)
+    with (
+        bar(f"importing {folder.name}", index.images) as progress,
+        closing(decode_all(to_decode, dataset, found.portable)) as decoded,
+    ):
 
+        def images() -> Iterator[tuple[str, str, Pixels]]:
+            for sample, pixels in zip(samples, decoded, strict=True):
+                yield names[sample.label, sample.split], sample.name, pixels
+                progress.advance()
 
-def _check_whole(dataset: Dataset, by_class: dict[str, list[Sample]]) -> None:
-    if missing := [label for label, members in by_class.items() if not members]:
-        raise FewbenchError(
-            f"this is not all of {dataset.title}: {len(missing):,} of its {len(by_class):,} "
-            f"classes are missing ({some(missing)}). {_OWN_NAME}"
-        )
-    if (expected := dataset.images_per_class) is None:
-        return
-    wrong = []
-    for label, members in by_class.items():
-        distinct = len({sample.name.rpartition("/")[2] for sample in members})
-        if distinct != len(members):
-            wrong.append(f"{label} has {len(members)} under {distinct} names")
-        elif distinct != expected:
-            wrong.append(f"{label} has {distinct}")
-    if wrong:
-        raise FewbenchError(
-            f"{dataset.title} has {expected} images a class, but here {some(wrong)}. {_OWN_NAME}"
-        )
-
-
-def _own_dataset(
-    name: str, images: list[ImageFile], size: int | None, crop: bool, largest: int
-) -> Dataset:
-    if stray := [image.path.name for image in images if not image.label]:
-        raise FewbenchError(
-            f"these images have no class: {some(stray)}. Put each in its class's folder, or list "
-            "them in a UTF-8 CSV file with the headings filename and label"
-        )
-    if twice := [path.name for path, uses in Counter(i.path for i in images).items() if uses > 1]:
-        raise FewbenchError(f"the CSV files list these images more than once: {some(twice)}")
-    return Dataset(name, _own_splits(images), size or _own_size(images, largest), crop=crop)
-
-
-def _own_splits(images: list[ImageFile]) -> dict[str, list[str]]:
-    """The user's three splits if they divide the classes, else 64/16/20% by a hash of the name."""
-    given = {(image.label, image.split) for image in images}
-    labels = {label for label, _ in given}
-    spellings = Counter(label.casefold() for label in labels)
-    if alike := sorted(label for label in labels if spellings[label.casefold()] > 1):
-        say(
-            f"warning: these differ only in case, and are taken as different classes: {some(alike)}"
-        )
-    named = {split for _, split in given}
-    if named == set(SPLITS) and len(given) == len(labels):
-        return {split: [label for label, s in given if s == split] for split in SPLITS}
-    if None in named and len(named) > 1:
-        outside = [image.path.name for image in images if image.split is None]
-        raise FewbenchError(f"these images are in none of train, val and test: {some(outside)}")
-    if named != {None}:
-        straddling = [label for label, uses in Counter(lab for lab, _ in given).items() if uses > 1]
-        if len(straddling) < len(labels) / 2:
-            fault = f"{some(sorted(straddling))} stand in several" if straddling else "they do not"
-            raise FewbenchError(
-                f"train, val and test must all exist and divide the classes, but {fault}"
-            )
-        say("the train and test parts divide images, not classes: pooling them")
-    say(f"splitting {len(labels):,} classes by a hash of their names: {some(sorted(labels), 3)}")
-    train = round(0.64 * len(labels))
-    return split_by_hash(labels, train, round(0.8 * len(labels)) - train)
-
-
-def _own_size(images: list[ImageFile], default: int) -> int:
-    """The default size, unless every image is smaller."""
-    largest = 0
-    for image in images:
-        try:
-            with Image.open(image.path) as opened:
-                largest = max(largest, *opened.size)
-        except Exception:  # decoding reports it, by name
-            continue
-        if largest >= default:
-            break
-    return min(largest, default) or default
+        return write_store(folder, index, images(), allow_shared_images)

@@ -1,28 +1,27 @@
-"""Finds labelled images in a folder: in class folders, or listed in CSV files."""
+"""Finds labelled images in a folder: in class folders, or listed in label files."""
 
-import csv
 import os
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import cached_property
 from pathlib import Path
 
+from fewbench.contracts.datasets import SPLITS
+from fewbench.data.label_files import (
+    Locator,
+    classes_in,
+    may_label_images,
+    may_list_classes,
+    rows_of,
+)
+from fewbench.data.names import class_and_split, split_named
 from fewbench.errors import FewbenchError, some
 from fewbench.progress import say
 
 # The formats that Pillow may lack are here too, so that they are refused and not skipped.
 IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|p[bgp]m|avif|hei[cf]|jp2)", re.I)
-SPLIT_WORDS = {
-    "train": ("train", "training", "base"),
-    "val": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing", "novel"),
-}
-FILE_HEADINGS = ("filename", "file", "path", "image", "image_name")
-LABEL_HEADINGS = ("label", "class", "class_name")
-SPLIT_HEADINGS = ("split", "subset")
 
 
 @dataclass(frozen=True)
@@ -30,136 +29,140 @@ class ImageFile:
     path: Path
     label: str
     split: str | None
-    """The split that its folder or CSV file is named after, if any."""
+    """The split that its folder or label file is named after, if any."""
+
+
+Images = Callable[[], Iterator[ImageFile]]
+"""Goes through the images anew at each call, so that no list of them is kept."""
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Every file but the hidden ones that systems leave behind. Follows links, once each."""
+
+    root: Path
+
+    def __iter__(self) -> Iterator[Path]:
+        visited = set()
+        for folder, subfolders, names in os.walk(self.root, followlinks=True, onerror=_raise):
+            if (real := os.path.realpath(folder)) in visited:
+                subfolders.clear()
+                continue
+            visited.add(real)
+            subfolders[:] = sorted(s for s in subfolders if not s.startswith((".", "__MACOSX")))
+            parent = Path(folder)
+            yield from (parent / name for name in sorted(names) if not name.startswith("."))
 
 
 def files_under(root: Path) -> list[Path]:
-    """Every file but the hidden ones that systems leave behind. Follows links, once each."""
-    files, visited = [], set()
-    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
-        if (real := os.path.realpath(folder)) in visited:
-            subfolders.clear()
-            continue
-        visited.add(real)
-        subfolders[:] = sorted(s for s in subfolders if not s.startswith((".", "__MACOSX")))
-        parent = Path(folder)
-        files += [parent / name for name in sorted(names) if not name.startswith(".")]
-    return files
+    return list(Walk(root))
 
 
 def find_images(root: Path, files: list[Path], known: Collection[str]) -> list[ImageFile]:
     """`known` holds a standard dataset's class names, or nothing for the user's own."""
-    images = [file for file in files if IMAGE_NAME.fullmatch(file.suffix)]
-    by_name = defaultdict(list)
-    for image in images:
-        by_name[_composed(image.name)].append(image)
-    tables = {
-        f: list(_listed_in(f, by_name)) for f in files if f.suffix.lower() == ".csv" and images
-    }
-    listed = [image for rows in tables.values() for image in rows]
-    used = {*images, *(table for table, rows in tables.items() if rows)}
-    if images and (skipped := Counter(f.suffix or f.name for f in files if f not in used)):
-        say(f"skipping what is not an image: {some([f'{n:,} {s}' for s, n in skipped.items()])}")
-    if not listed:
-        return _in_class_folders(root, images, known)
-    names = some([table.name for table, rows in tables.items() if rows])
-    unlisted = len(images) - len({image.path for image in listed})
-    if unlisted > len(listed) and not known:
-        raise FewbenchError(
-            f"{root}: only {len(listed):,} of the {len(images):,} images have a label in {names}. "
-            "Move the CSV away to use class folders, or the other images to leave them out"
+    return list(Folder(root, files).images(known)())
+
+
+class Folder:
+    """What a folder holds. `files` is gone through several times."""
+
+    def __init__(self, root: Path, files: Iterable[Path]) -> None:
+        self.root, self._files = root, files
+        self.others: list[Path] = []
+        """The files that are not images."""
+        self._counts = Counter[Path]()
+        for file in files:
+            if IMAGE_NAME.fullmatch(file.suffix):
+                self._counts[file.parent] += 1
+            else:
+                self.others.append(file)
+        self.has_images = bool(self._counts)
+
+    @cached_property
+    def tables(self) -> list[Path]:
+        return [file for file in self.others if may_label_images(file) and any(rows_of(file))]
+
+    def has_classes(self, known: Collection[str]) -> bool:
+        """Whether its images look like the dataset, and not like a figure beside it."""
+        labels = {label for label, _ in self._meanings(known).values()}
+        in_folders = not labels.isdisjoint(known) if known else any(labels)
+        return in_folders or (self.has_images and bool(self.tables))
+
+    def images(self, known: Collection[str]) -> Images:
+        if not self.has_images:
+            return lambda: iter(())
+        skipped = Counter(f.suffix or f.name for f in self.others if f not in self.tables)
+        if skipped:
+            say(
+                f"skipping what is not an image: {some([f'{n:,} {s}' for s, n in skipped.items()])}"
+            )
+        if self.tables:
+            return self._listed(known)
+        meanings = self._meanings(known)
+        if not known and (splits := self._listed_splits({lab for lab, _ in meanings.values()})):
+            meanings = {f: (lab, splits[lab]) for f, (lab, _) in meanings.items() if lab in splits}
+        return lambda: (
+            ImageFile(image, *meaning)
+            for image in _images_among(self._files)
+            if (meaning := meanings.get(image.parent))
         )
-    say(
-        f"taking labels from {names}"
-        + (f"; {unlisted:,} unlisted images are left out" * bool(unlisted))
-    )
-    return listed
 
+    def _listed(self, known: Collection[str]) -> Images:
+        images = listed_images(self.tables, self._files, anywhere=False)
+        listed, total = sum(1 for _ in images()), self._counts.total()
+        if total > 2 * listed and not known:
+            names = some([table.name for table in self.tables])
+            raise FewbenchError(
+                f"{self.root}: only {listed:,} of the {total:,} images have a label in {names}. "
+                "Move that file away to use class folders, or import it by its own path to leave "
+                "the other images out"
+            )
+        if total > listed:
+            say(f"{total - listed:,} unlisted images are left out")
+        return images
 
-def _in_class_folders(root: Path, images: list[Path], known: Collection[str]) -> list[ImageFile]:
-    folders = {image.parent for image in images}
-    # Folders that all the images share, such as an archive's own, name no class.
-    top = Path(os.path.commonpath(folders)) if len(folders) > 1 and not known else root
-    meanings = {folder: _meaning(folder.relative_to(top).parts, known) for folder in folders}
-    return [ImageFile(image, *meanings[image.parent]) for image in images]
+    def _meanings(self, known: Collection[str]) -> dict[Path, tuple[str, str | None]]:
+        # Folders that all the images share, such as an archive's own, name no class.
+        shared = len(self._counts) > 1 and not known
+        top = Path(os.path.commonpath(list(self._counts))) if shared else self.root
+        return {f: class_and_split(f.relative_to(top).parts, known) for f in self._counts}
 
-
-def _meaning(parts: tuple[str, ...], known: Collection[str]) -> tuple[str, str | None]:
-    """The class and the split that a folder's path stands for."""
-    parts = tuple(map(_composed, parts))
-    for start in range(len(parts)):
-        if (label := "/".join(parts[start:])) in known:
-            return label, None
-    for depth, folder in enumerate(parts[:-1], 1):
-        if split := _split_named(folder):
-            return "/".join(parts[depth:]), split
-    return "/".join(parts), None
-
-
-def _split_named(name: str) -> str | None:
-    """Reads `Training`, `meta_val` and `test2017` alike."""
-    words = set(re.findall(r"[a-z]+", name.lower()))
-    splits = [split for split, aliases in SPLIT_WORDS.items() if words.intersection(aliases)]
-    return splits[0] if len(splits) == 1 else None
-
-
-def _listed_in(table: Path, by_name: dict[str, list[Path]]) -> Iterator[ImageFile]:
-    """Nothing, if the CSV file has no heading for files and labels: it is then something else."""
-    lines = table.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    for start, delimiter in product(range(min(len(lines), 10)), ",;\t"):
-        headings = [cell.strip(' "').lower() for cell in lines[start].split(delimiter)]
-        file_at, label_at, split_at = (
-            next((headings.index(name) for name in names if name in headings), None)
-            for names in (FILE_HEADINGS, LABEL_HEADINGS, SPLIT_HEADINGS)
+    def _listed_splits(self, labels: set[str]) -> dict[str, str]:
+        """Each class's split, if files such as train.txt list the classes of all three."""
+        lists = {file: classes_in(file) for file in self.others if may_list_classes(file)}
+        lists = {file: classes for file, classes in lists.items() if labels.intersection(classes)}
+        if {split_named(file.stem) for file in lists} != set(SPLITS):
+            return {}
+        homes: dict[str, Path] = {}
+        for file, classes in lists.items():
+            for label in classes:
+                if label not in labels:
+                    raise FewbenchError(f"{file}: the class '{label}' has no folder of images")
+                if split_named(homes.setdefault(label, file).stem) != split_named(file.stem):
+                    raise FewbenchError(f"{homes[label]} and {file} both list the class '{label}'")
+        unlisted = sorted(labels - homes.keys())
+        say(
+            f"taking the split from {some([file.name for file in lists])}"
+            + f"; these unlisted classes are left out: {some(unlisted)}" * bool(unlisted)
         )
-        if file_at is not None and label_at is not None:
-            break
-    else:
-        return
-    for place, cells in _rows(table, lines, start + 1, delimiter):
-        cells += [""] * len(headings)
-        written, label = cells[file_at], cells[label_at]
-        if "\ufffd" in written + label:
-            raise FewbenchError(f"{place}: this is not UTF-8 text; save it as UTF-8")
-        if not written or not label:
-            raise FewbenchError(f"{place}: a row needs both a file name and a label")
-        split = _split_named(table.stem if split_at is None else cells[split_at])
-        if split is None and split_at is not None:
-            raise FewbenchError(f"{place}: expected train, val or test, not '{cells[split_at]}'")
-        yield ImageFile(_resolve(written, label, by_name, place), label, split)
+        return {label: str(split_named(file.stem)) for label, file in homes.items()}
 
 
-def _rows(
-    table: Path, lines: list[str], skip: int, delimiter: str
-) -> Iterator[tuple[str, list[str]]]:
-    """The place and the cells of each row that is not blank."""
-    rows = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in rows:
-            if any(cells := [_composed(cell.strip()) for cell in row]):
-                yield f"{table}:{skip + rows.line_num}", cells
-    except csv.Error as error:
-        raise FewbenchError(f"{table}:{skip + rows.line_num}: not CSV: {error}") from error
+def listed_images(tables: Sequence[Path], files: Iterable[Path], anywhere: bool) -> Images:
+    """The images that label files name. `anywhere` lets their paths lead out of the folder."""
+    locator, listed = Locator(_images_among(files), anywhere), {}
+    for table in tables:
+        for row in rows_of(table):
+            path = locator.locate(row, table.parent)
+            if path in listed:
+                raise FewbenchError(f"{row.place}: {path} is listed more than once")
+            listed[path] = row.label, row.split
+    say(f"taking labels from {some([table.name for table in tables])}")
+    return lambda: (ImageFile(Path(path), *meaning) for path, meaning in listed.items())
 
 
-def _resolve(written: str, label: str, by_name: dict[str, list[Path]], place: str) -> Path:
-    """The image whose path ends in the most of what was written."""
-    parts = tuple(part for part in written.replace("\\", "/").split("/") if part not in ("", "."))
-    candidates = by_name.get(parts[-1], []) if parts else []
-    if not candidates:
-        raise FewbenchError(f"{place}: the image '{written}' is missing")
-    endings = [parts[-length:] for length in range(2, len(parts) + 1)] + [(label, parts[-1])]
-    for ending in endings:
-        if len(candidates) > 1:
-            candidates = [c for c in candidates if c.parts[-len(ending) :] == ending] or candidates
-    if len(candidates) > 1:
-        raise FewbenchError(f"{place}: '{written}' could be {candidates[0]} or {candidates[1]}")
-    return candidates[0]
-
-
-def _composed(text: str) -> str:
-    """macOS stores accents as separate characters."""
-    return unicodedata.normalize("NFC", text)
+def _images_among(files: Iterable[Path]) -> Iterator[Path]:
+    yield from (file for file in files if IMAGE_NAME.fullmatch(file.suffix))
 
 
 def _raise(error: OSError) -> None:

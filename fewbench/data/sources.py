@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fewbench.contracts.datasets import SPLITS, Dataset
 from fewbench.data.download import fetch
-from fewbench.data.importer import DEFAULT_SIZE, blank_index, import_path, store_samples
+from fewbench.data.importer import DEFAULT_SIZE, Choices, blank_index, import_path, store_samples
 from fewbench.data.store import Store, find_store, stored_names
 from fewbench.errors import FewbenchError, unknown
 from fewbench.files import WriteError
@@ -68,6 +68,7 @@ class Catalog:
         size: int | None = None,
         *,
         crop: bool = False,
+        split_seed: int | None = None,
         largest: int = DEFAULT_SIZE,
     ) -> Store:
         """Import `source`. With no `size`, images get `largest`, unless all are smaller."""
@@ -76,7 +77,7 @@ class Catalog:
             raise FewbenchError(f"{name} is generated, not imported; choose another name")
         definition = self._definition(name) if dataset else None
         store = self._stores[name] = import_path(
-            self.root, name, source, dataset, size, definition, crop, largest
+            self.root, name, source, dataset, Choices(size, crop, split_seed, largest), definition
         )
         return store
 
@@ -89,7 +90,7 @@ class Catalog:
             say(f"generating {dataset.title}")
             samples, definition = dataset.generate(), self._definition(name)
             store = self._stores[name] = store_samples(
-                self.root, name, dataset, samples, False, definition
+                self.root, name, dataset, samples, definition
             )
             return store
         if self.fingerprint(name):

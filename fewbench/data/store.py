@@ -1,22 +1,18 @@
 """The store: each dataset decoded once, as a memory-mapped uint8 array and a JSON index."""
 
-import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from platformdirs import user_data_path
 from pydantic import BaseModel, ValidationError
 
 from fewbench.errors import FewbenchError
-from fewbench.files import replacing, write
 
 Pixels = NDArray[np.uint8]
 
@@ -74,7 +70,7 @@ class Store:
     @cached_property
     def images(self) -> Pixels:
         """(images, size, size, channels). Pages load as they are read."""
-        index, file = self.index, _pixel_file(self.folder, self.index.fingerprint)
+        index, file = self.index, pixel_file(self.folder, self.index.fingerprint)
         shape = (index.images, index.size, index.size, index.channels)
         if not file.is_file() or file.stat().st_size != np.prod(shape):
             raise self._damaged(file.name)
@@ -97,7 +93,7 @@ class Store:
         return rows | {name: row for row, name in enumerate(self.names)}
 
     def files(self) -> list[Path]:
-        return [_pixel_file(self.folder, self.index.fingerprint), self.folder / "index.json"]
+        return [pixel_file(self.folder, self.index.fingerprint), self.folder / "index.json"]
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process maps the same file."""
@@ -124,51 +120,5 @@ def stored_names(root: Path) -> list[str]:
     return sorted(index.parent.name for index in root.glob("*/index.json"))
 
 
-def write_store(
-    folder: Path,
-    blank: Index,
-    splits: Mapping[str, Sequence[str]],
-    decoded: Iterable[list[tuple[str, Pixels]]],
-    allow_shared_images: bool,
-) -> Store:
-    """Store `decoded`, which yields each class of `splits` in turn, as (name, pixels) pairs.
-
-    A class's images are ordered by their content, so neither file names nor file order can
-    change the fingerprint or the episodes.
-    """
-    index = NamedIndex(**dict(blank), names=[])
-    fingerprint = hashlib.sha256(repr((index.size, index.channels, index.rotate)).encode())
-    labels = [(split, label) for split, classes in splits.items() for label in classes]
-    index.classes = {split: {} for split in splits}
-    first_seen: dict[bytes, tuple[str, str]] = {}
-    folder.mkdir(parents=True, exist_ok=True)
-    incoming = folder / "incoming.uint8"
-    with FileLock(folder / ".lock"):
-        with replacing(incoming) as file:
-            for (split, label), images in zip(labels, decoded, strict=True):
-                index.classes[split][label] = len(images)
-                fingerprint.update(repr((split, label, len(images))).encode())
-                hashed = [(hashlib.sha256(p.tobytes()).digest(), name, p) for name, p in images]
-                for content, name, pixels in sorted(hashed, key=lambda image: image[:2]):
-                    other_split, other = first_seen.setdefault(content, (split, name))
-                    if other_split != split and not allow_shared_images:
-                        raise FewbenchError(
-                            f"{other} ({other_split}) and {name} ({split}) are the same image, "
-                            "which would leak between splits; remove one"
-                        )
-                    fingerprint.update(content)
-                    index.names.append(name)
-                    file.write(pixels.tobytes())
-        index.fingerprint = fingerprint.hexdigest()[:16]
-        # The index is replaced last, so an earlier import stays whole until this one is.
-        kept = incoming.replace(_pixel_file(folder, index.fingerprint))
-        write(folder / "index.json", index.model_dump_json())
-        for old in set(folder.glob("images-*.uint8")) - {kept}:
-            old.unlink()
-        for abandoned in folder.glob(f".{incoming.name}.*.partial"):
-            abandoned.unlink()
-    return Store(folder)
-
-
-def _pixel_file(folder: Path, fingerprint: str) -> Path:
+def pixel_file(folder: Path, fingerprint: str) -> Path:
     return folder / f"images-{fingerprint}.uint8"

@@ -1,4 +1,4 @@
-"""Readers for the pickles in which CIFAR-100 and miniImageNet are downloaded."""
+"""Reads the pickles in which CIFAR-100 is downloaded."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,16 +24,6 @@ def read_cifar_batches(folder: Path) -> Iterator[Sample]:
                 ):
                     path = f"{file.name}/{classes[label]}/{name}"
                     yield Sample(classes[label], path, partial(Image.fromarray, pixels))
-
-
-def read_miniimagenet_caches(folder: Path) -> Iterator[Sample]:
-    """The pickles of Ren et al. 2018. They keep no file names, so images are numbered."""
-    for file in sorted(folder.rglob("mini-imagenet-cache-*.pkl")):
-        with _contents(file) as cache:
-            for label, rows in cache["class_dict"].items():
-                for number, row in enumerate(rows):
-                    load = partial(Image.fromarray, cache["image_data"][row])
-                    yield Sample(label, f"{label}/{label}_{number}", load)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""miniImageNet, FC100 and Omniglot. docs/data.md credits them, and their splits."""
+"""The published datasets. docs/data.md credits them, and their splits."""
 
 import json
 from dataclasses import replace
@@ -7,11 +7,12 @@ from importlib.resources import files
 from PIL import Image
 
 from fewbench import Dataset, Download, split_by_hash
-from fewbench_datasets.pickled import read_cifar_batches, read_miniimagenet_caches
+from fewbench_datasets.pickled import read_cifar_batches
 
 _SPLITS = json.loads(files("fewbench_datasets").joinpath("splits.json").read_bytes())
 _ZENODO = "https://zenodo.org/record/7978538/files"
 _LAKE = "https://github.com/brendenlake/omniglot/raw/master/python"
+_IMAGENET_TERMS = "Its images are ImageNet's, for non-commercial research and education only."
 
 
 MINIIMAGENET = Dataset(
@@ -26,8 +27,22 @@ MINIIMAGENET = Dataset(
         ),
         Download(f"{_ZENODO}/mini-imagenet-cache-test.pkl", "389b6c59d348b2e1ae9610f00a5e6724"),
     ],
-    terms="Its images are ImageNet's, for non-commercial research and education only.",
-    read=read_miniimagenet_caches,
+    terms=_IMAGENET_TERMS,
+)
+
+# No download: no checksum of its label files is known.
+TIEREDIMAGENET = Dataset(
+    title="tieredImageNet",
+    splits={split: list(classes) for split, classes in _SPLITS["tieredimagenet"].items()},
+    size=84,
+    images=779_165,
+    terms=_IMAGENET_TERMS,
+    # The release calls each class by its words in WordNet, and not by its id.
+    aliases={
+        words: label
+        for classes in _SPLITS["tieredimagenet"].values()
+        for label, words in classes.items()
+    },
 )
 
 FC100 = Dataset(
@@ -42,6 +57,22 @@ FC100 = Dataset(
         )
     ],
     read=read_cifar_batches,
+)
+
+CIFAR_FS = replace(FC100, title="CIFAR-FS", splits=_SPLITS["cifar-fs"])
+
+CUB = Dataset(
+    title="CUB-200-2011",
+    splits=_SPLITS["cub"],
+    size=84,
+    images=11_788,
+    downloads=[
+        Download(
+            "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz",
+            "97eceeb196236b17998738112f37df78",
+        )
+    ],
+    terms="Its images are for non-commercial research and education only.",
 )
 
 OMNIGLOT = Dataset(
@@ -71,5 +102,5 @@ OMNIGLOT = Dataset(
 OMNIGLOT_SHUFFLED = replace(
     OMNIGLOT,
     title="Omniglot, split by character as in MAML's release",
-    splits=split_by_hash((name for split in OMNIGLOT.splits.values() for name in split), 1100, 100),
+    splits=split_by_hash(OMNIGLOT.labels, 1100, 100),
 )
