@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         Setup,
         Update,
     )
+    from fewbench.contracts.pretrained import PretrainedOn
     from fewbench.contracts.task import Task, Tree
     from fewbench.data.pickles import read_pickle
     from fewbench.errors import FewbenchError
@@ -55,6 +56,7 @@ else:
             "Setup",
             "Update",
         ),
+        "contracts.pretrained": ("PretrainedOn",),
         "contracts.task": ("Task", "Tree"),
         "data.pickles": ("read_pickle",),
         "errors": ("FewbenchError",),

@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 import fewbench
 from fewbench.errors import FewbenchError
+from fewbench.spreadsheet import to_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,6 +47,7 @@ ValidateOnly = Annotated[bool, Option("--validate-only", help="Never touch a tes
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:0,1; a GPU if any.")]
 Eager = Annotated[bool | None, Option("--eager/--compile", help="By default, whichever is faster.")]
 Accept = Annotated[bool, Option("--accept-terms", help="Accept a dataset's terms, to download it.")]
+Weights = Annotated[Path | None, Option(metavar="FILE", help="Safetensors, to use instead.")]
 Results = Annotated[Path, Option(metavar="DIR", help="Where tables, records and models go.")]
 Data = Annotated[Path | None, Option(metavar="DIR", help="The dataset store; or FEWBENCH_DATA.")]
 
@@ -54,6 +56,7 @@ Data = Annotated[Path | None, Option(metavar="DIR", help="The dataset store; or 
 def run(
     suite: Suite,
     only: Only = None,
+    images: Annotated[Path | None, Option(metavar="DIR", help="Your own, as the dataset.")] = None,
     add: Add = None,
     plugins: Plugins = None,
     set: Set = None,
@@ -84,7 +87,13 @@ def run(
 def evaluate(
     suite: Suite,
     only: Only = None,
-    weights: Annotated[Path | None, Option(help="A safetensors file to test instead.")] = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="Another one to test on.")] = None,
+    shots: Annotated[int | None, Option(metavar="N", help="Another number to test with.")] = None,
+    seen_classes: Annotated[
+        bool, Option("--seen-classes", help="Keep classes that it trained on.")
+    ] = False,
+    inductive: Annotated[bool, Option("--inductive", help="Answer each query alone.")] = False,
+    weights: Weights = None,
     episode_file: Annotated[Path | None, Option(help="Episodes as image names, in JSON.")] = None,
     save_episodes: Annotated[Path | None, Option(help="Write the episodes to this file.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print each episode's result too.")] = False,
@@ -105,6 +114,28 @@ def evaluate(
     interval = f" ± {result.interval:.2f}" if result.interval is not None else ""
     line = f"{result.cell}: {result.accuracy:.2f}{interval}% on {len(result.correct):,} episodes"
     print(json.dumps(asdict(result)) if as_json else line)
+
+
+@app.command()
+def predict(
+    model: Annotated[str, Argument(help="A trained SUITE:ROW/COLUMN, or a pretrained method.")],
+    images: Annotated[list[Path], Argument(help="Files, or folders of them.")],
+    support: Annotated[Path, Option(metavar="DIR", help="A folder of examples for each class.")],
+    top: Annotated[int, Option(metavar="N", help="Labels for each image.")] = 1,
+    transductive: Annotated[bool, Option("--transductive", help="Judge them together.")] = False,
+    weights: Weights = None,
+    add: Add = None,
+    plugins: Plugins = None,
+    set: Set = None,
+    budget: Budget = None,
+    iterations: Iterations = None,
+    device: Device = None,
+    results: Results = Path("results"),
+    data: Data = None,
+) -> None:
+    """Label new images after a few examples, as CSV."""
+    frame = fewbench.predict(**_arguments(locals())).round(4)
+    print(to_csv([frame.columns, *frame.itertuples(index=False)]), end="")
 
 
 @app.command()

@@ -135,6 +135,11 @@ class Recipe(Schema):
         return value
 
     @property
+    def trains(self) -> bool:
+        """Whether its weights depend on the dataset."""
+        return bool(self.train.iterations or self.pretrain or self.inherit)
+
+    @property
     def backbone_name(self) -> str:
         """A backbone that loads many networks goes by its `model` option."""
         return str(self.backbone.options.get("model", self.backbone.name))
@@ -142,6 +147,15 @@ class Recipe(Schema):
     @property
     def tested_statistics(self) -> Statistics:
         return self.test_statistics or self.statistics
+
+    @property
+    def tested_steps(self) -> int:
+        return self.steps if self.test_steps is None else self.test_steps
+
+    @property
+    def inductive_statistics(self) -> Statistics:
+        """Those under which an answer does not depend on the other queries."""
+        return "support" if self.transductive else self.tested_statistics
 
     @property
     def transductive(self) -> bool:

@@ -23,5 +23,7 @@ budgets:
     iterations: 300
     episodes: 400
     validation_episodes: 96
-    recipe: &small {backbone: {filters: 16}, train: {lr: 5e-3}}
-  smoke: {iterations: 4, episodes: 10, validation_episodes: 10, recipe: *small}
+    <<: &small
+      backbones: {conv4: {filters: 16}}
+      recipe: {train: {lr: 5e-3}}
+  smoke: {iterations: 4, episodes: 10, validation_episodes: 10, <<: *small}

@@ -27,16 +27,19 @@ SHAPE = Shape(ways=3, shots=2, queries=4)
 SMALL = {
     "conv4": {"filters": 6},
     "resnet12": {"widths": [4, 5, 6, 7]},
+    "timm": {"model": "test_resnet", "pretrained": False, "size": 32},
     "wide-conv4": {"widths": [4, 5, 6, 7]},
 }
 
 
-def make_model(method, *changes, dataset="any", size=16, shape=SHAPE, registry=REGISTRY):
+def make_model(
+    method, *changes, dataset="any", size=16, shape=SHAPE, registry=REGISTRY, channels=3
+):
     """In float64, small, and with no parameter left at a special value such as 0 or 1."""
     [(_, recipe)] = resolve([*method_layers(method, dataset, shape, registry)], registry, "test")
     layers = [recipe.model_dump(), {"backbone": SMALL.get(recipe.backbone.name, {})}, *changes]
     [(_, recipe)] = resolve(layers, registry, "test")
-    setup = Setup(3, size, shape.ways, shape.shots, recipe.steps, classes=7)
+    setup = Setup(channels, size, shape.ways, shape.shots, recipe.steps, classes=7)
     return Model(recipe, setup, registry, seed=0).double()
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fewbench
-from fewbench.engine import cost, features, stages, testing
+from fewbench.engine import cost, features, stages
 from fewbench.engine.machine import Slot
 from support import (
     ROOT,
@@ -92,11 +92,11 @@ def test_a_plan_keeps_within_the_memory(monkeypatch, device):
 
 def test_features_computed_once_give_the_same_counts(project, monkeypatch):
     options = {"add": "protonet", "only": "protonet", "set": "train.ways=3", "episodes": 60}
-    made, make = [], features.FeatureBank
-    monkeypatch.setattr(testing, "FeatureBank", lambda *given: made.append(1) or make(*given))
+    made, make, prepare = [], features.FeatureBank, features.FeatureBank.prepare
+    monkeypatch.setattr(make, "prepare", lambda *given: made.append(1) or prepare(*given))
     fewbench.run("suite.yaml", results="once", **options)
     assert made
-    monkeypatch.setattr(testing, "repays", lambda *_: False)
+    monkeypatch.setattr(features, "SHARE_THAT_REPAYS", 0)
     fewbench.run("suite.yaml", results="each", **options)
     assert outcome("once") == outcome("each")
 

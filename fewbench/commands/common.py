@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Words = str | Sequence[str]
 Location = str | Path
 
+PHOTO_SIZE = 256
+"""Pixels a side, for a user's images that go to a pretrained backbone."""
+
 
 def overrides_of(
     only: Words,
@@ -43,6 +46,10 @@ def overrides_of(
 
 def words(given: Words) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
+
+
+def paths(given: Location | Sequence[Location]) -> list[Path]:
+    return [Path(path).expanduser() for path in ([given] if isinstance(given, Location) else given)]
 
 
 def consent_of(accept: bool | Consent) -> Consent:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +14,21 @@ from fewbench.commands.common import (
     overrides_of,
     words,
 )
+from fewbench.commands.trained import one_cell, trained_job
 from fewbench.data.episode_file import read_episodes, write_episodes
+from fewbench.data.episodes import check_fits, draw_fixed
 from fewbench.data.sources import Consent
+from fewbench.data.store import Store
+from fewbench.data.views import with_all_classes, without_classes
 from fewbench.errors import FewbenchError, some
+from fewbench.progress import say
 from fewbench.results.summary import accuracy_of
 from fewbench.suites.experiment import Experiment
 from fewbench.suites.source import find_suite
 from fewbench.workspace import Workspace
 
 if TYPE_CHECKING:
-    pass
+    from fewbench.engine.job import Job
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ def evaluate(
     suite: Location,
     *,
     only: Words = (),
+    dataset: str | None = None,
+    shots: int | None = None,
+    seen_classes: bool = False,
+    inductive: bool = False,
     weights: Location | None = None,
     episode_file: Location | None = None,
     save_episodes: Location | None = None,
@@ -54,28 +63,52 @@ def evaluate(
     plugins: Location | Sequence[Location] = (),
     **overrides: Any,
 ) -> Evaluation:
-    """Test one cell's trained model, or `weights`, on its test episodes or on those of a file."""
+    """Test one cell's trained model, or `weights`, on its own test episodes or on others."""
     from fewbench.engine.assembly import Jobs
     from fewbench.engine.machine import choose_slots
     from fewbench.engine.retesting import retest
+    from fewbench.engine.stored import stored_weights
 
     workspace = Workspace(results, data, plugins)
     experiment = Experiment(find_suite(suite), overrides_of(only, **overrides), workspace.registry)
-    cells = [cell for cell in experiment.select(words(only)) if cell.seed == 0]
-    if len(cells) != 1:
-        raise FewbenchError(f"--only must choose one cell, not {some([c.name for c in cells])}")
-    cell, [slot] = cells[0], choose_slots(device, 1, None)
+    cell, [slot] = one_cell(experiment, words(only)), choose_slots(device, 1, None)
+    if shots is not None and shots < 1:
+        raise FewbenchError(f"--shots: expected at least 1, not {shots}")
     workspace.outline(experiment, cell)
-    store = workspace.catalog.obtain(cell.dataset, consent_of(accept_terms))
+    workspace.catalog.outline(dataset := dataset or cell.dataset)
+    store = workspace.catalog.obtain(dataset, consent_of(accept_terms))
     jobs = Jobs(workspace.registry, slot, None if eager is None else not eager)
-    job = jobs.of(workspace.winner(cell, store), store)
+    job = trained_job(workspace, experiment, cell, jobs)
+    store = job.tested if dataset == cell.dataset else _other_dataset(job, store, seen_classes)
+    shape = replace(cell.shape, shots=shots or cell.shape.shots)
     if episode_file:
-        episodes = read_episodes(Path(episode_file), store, cell.shape, cell.episode_seed)
+        episodes = read_episodes(Path(episode_file), store, shape, cell.episode_seed)
     else:
-        episodes = job.fixed_episodes("test", experiment.budget.episodes)
+        check_fits(store, "test", shape)
+        episodes = draw_fixed(store, "test", shape, cell.episode_seed, experiment.budget.episodes)
     if save_episodes:
         write_episodes(Path(save_episodes), store, episodes)
-    correct = retest(job, episodes, workspace.results.models, Path(weights) if weights else None)
+    stored = stored_weights(job, workspace.results.models, Path(weights) if weights else None)
+    if outside := job.outside_data_in(store):
+        say(outside.model_dump_json())
+    recipe = job.cell.recipe
+    statistics = recipe.inductive_statistics if inductive else recipe.tested_statistics
+    correct = retest(job, stored, store, episodes, statistics)
     queries = episodes.queries[0].size
     accuracy, interval = accuracy_of(correct, queries)
     return Evaluation(cell.name, accuracy, interval if len(correct) > 1 else None, queries, correct)
+
+
+def _other_dataset(job: Job, store: Store, seen_classes: bool) -> Store:
+    """Datasets that are cut from one source share classes across their splits."""
+    if job.cell.all_classes:
+        return with_all_classes(store)
+    seen = {name for split in ("train", "val") for name in job.store.splits[split].names}
+    shared = [name for name in store.splits["test"].names if name in seen]
+    if seen_classes or not (shared and job.cell.recipe.trains):
+        return store
+    say(
+        f"leaving out {len(shared)} test classes of {store.name} that {job.cell.name} was trained "
+        f"or validated on ({some(shared)}); --seen-classes keeps them"
+    )
+    return without_classes(store, seen)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fewbench.commands.common import (
+    PHOTO_SIZE,
     Location,
     Words,
     consent_of,
@@ -15,6 +18,8 @@ from fewbench.commands.common import (
     words,
 )
 from fewbench.data.sources import Consent
+from fewbench.errors import FewbenchError
+from fewbench.hashing import digest
 from fewbench.suites.experiment import Experiment
 from fewbench.suites.source import find_suite
 from fewbench.workspace import Workspace
@@ -27,6 +32,7 @@ def run(
     suite: Location,
     *,
     only: Words = (),
+    images: Location | None = None,
     device: str | None = None,
     workers: int | None = None,
     threads: int | None = None,
@@ -48,7 +54,14 @@ def run(
     from fewbench.running import Placement, run_cells
 
     workspace = Workspace(results, data, plugins)
-    experiment = Experiment(find_suite(suite), overrides_of(only, **overrides), workspace.registry)
+    path, changes = find_suite(suite), overrides_of(only, **overrides)
+    if images is not None:
+        if dry_run:
+            raise FewbenchError("--images imports them, and --dry-run writes nothing; drop one")
+        Experiment(path, changes, workspace.registry)  # so that its faults come before the import
+        name = _import(workspace, Path(images).expanduser())
+        changes = changes.model_copy(update={"settings": [*changes.settings, f"dataset={name}"]})
+    experiment = Experiment(path, changes, workspace.registry)
     cells = experiment.select(words(only))
     run_cells(
         workspace,
@@ -62,3 +75,11 @@ def run(
     )
     pages = [] if dry_run else [workspace.publish(experiment)]
     return with_pages(frame_of(workspace.lines(experiment, cells)), pages)
+
+
+def _import(workspace: Workspace, images: Path) -> str:
+    """Under a name that no other folder has, so that it replaces no other dataset."""
+    place = images.resolve()
+    name = "-".join(["images", *re.findall(r"\w+", place.stem)[:4], digest(str(place))[:6]])
+    workspace.catalog.add(name, images, crop=True, largest=PHOTO_SIZE)
+    return name

@@ -25,14 +25,21 @@ class Context:
     key: Tensor
     """Identifies the seed, iteration and episode."""
     remembered: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    pass_name: str = ""
+    """Inside a backbone, whose images it has: `support`, `queries` or `both`."""
 
     def at_step(self, table: Tensor) -> Tensor:
         """The row of `table` for this step. Steps past its end reuse its last row."""
         return table.index_select(0, self.step.clamp(max=len(table) - 1).view(1)).squeeze(0)
 
-    def noise(self, name: str, shape: Sequence[int], *, per_step: bool = False) -> Tensor:
-        """Uniform noise in (0, 1). One name gives one draw an episode, or a step if `per_step`."""
-        stream = _scramble(self.key ^ zlib.crc32(name.encode()))
+    def noise(
+        self, name: str, shape: Sequence[int], *, per_step: bool = False, per_pass: bool = False
+    ) -> Tensor:
+        """Uniform noise in (0, 1). One name gives one draw an episode, or a step if `per_step`.
+
+        In a backbone, pass `per_pass` for noise that differs between support set and queries.
+        """
+        stream = self.apart(f"{name} {self.pass_name}" if per_pass else name).key
         if per_step:
             stream = _scramble(stream + self.step)
         position = torch.arange(prod(shape), device=self.key.device).view(tuple(shape))

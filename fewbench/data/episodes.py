@@ -81,6 +81,10 @@ def draw(
     return Episodes(rows[..., : shape.shots], rows[..., shape.shots :], turns, keys)
 
 
+def draw_fixed(store: Store, split: str, shape: Shape, seed: int, count: int) -> Episodes:
+    return draw(store, split, shape, episode_keys(split, seed, range(count)))
+
+
 def draw_images(store: Store, split: str, count: int, keys: Integers) -> Episodes:
     """For each key, distinct images of any classes: each is one label's only query."""
     classes = store.splits[split]

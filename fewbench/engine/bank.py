@@ -17,14 +17,12 @@ def views_of(episodes: Episodes) -> tuple[Integers, Integers]:
     return TURNS * episodes.support + turns, TURNS * episodes.queries + turns
 
 
-class ImageBank:
-    def __init__(self, store: Store, device: torch.device) -> None:
-        self.store, self.device = store, device
-        self._images = torch.from_numpy(store.images)
-        if device.type == "cuda" and self._images.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
-            self._images = self._images.to(device)
-        grid = torch.arange(store.index.size**2, device=device).view(store.index.size, -1)
-        self._turned = torch.stack([grid.rot90(turns).flatten() for turns in range(TURNS)])
+class Bank:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def inputs(self, views: Integers) -> Tensor:
+        raise NotImplementedError
 
     def batch(self, episodes: Episodes) -> Tree:
         """`support` and `queries` as (episodes, images, ...), their `labels` and `answers`, and
@@ -41,6 +39,25 @@ class ImageBank:
             "key": self.tensor(episodes.keys),
         }
 
+    def tensor(self, array: Integers) -> Tensor:
+        return self._to_device(torch.from_numpy(array))
+
+    def _to_device(self, tensor: Tensor) -> Tensor:
+        # From pageable memory, a copy may wait for all that the device has queued.
+        pinned = tensor.pin_memory() if tensor.is_cpu and self.device.type == "cuda" else tensor
+        return pinned.to(self.device, non_blocking=True)
+
+
+class ImageBank(Bank):
+    def __init__(self, store: Store, device: torch.device) -> None:
+        super().__init__(device)
+        self.store = store
+        self._images = torch.from_numpy(store.images)
+        if device.type == "cuda" and self._images.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
+            self._images = self._images.to(device)
+        grid = torch.arange(store.index.size**2, device=device).view(store.index.size, -1)
+        self._turned = torch.stack([grid.rot90(turns).flatten() for turns in range(TURNS)])
+
     def inputs(self, views: Integers) -> Tensor:
         """Each as uint8 (height, width, channels)."""
         rows, turns = np.divmod(views.flatten(), TURNS)
@@ -50,11 +67,3 @@ class ImageBank:
             flat, sources = images.flatten(1, 2), self._turned[self.tensor(turns)]
             images = flat.gather(1, sources[..., None].expand_as(flat)).view_as(images)
         return images.unflatten(0, views.shape)
-
-    def tensor(self, array: Integers) -> Tensor:
-        return self._to_device(torch.from_numpy(array))
-
-    def _to_device(self, tensor: Tensor) -> Tensor:
-        # From pageable memory, a copy may wait for all that the device has queued.
-        pinned = tensor.pin_memory() if tensor.is_cpu and self.device.type == "cuda" else tensor
-        return pinned.to(self.device, non_blocking=True)

@@ -5,7 +5,7 @@ The rates are those of a two-core server; a forecast rescales them to the machin
 """
 
 from dataclasses import dataclass, replace
-from math import gcd
+from math import gcd, prod
 
 import torch
 from torch import Tensor
@@ -85,6 +85,11 @@ class Cost:
             compiled = saved > self.compile_seconds
         return fast if compiled else eager
 
+    def testing_plan(self, episodes: int, times: int, slot: Slot, compiled: bool | None) -> Plan:
+        # A chunk is always filled, so one far larger than a set of episodes would be wasted.
+        at_once = min(MOST_EPISODES_AT_ONCE, max(episodes, 4))
+        return self.plan(times * episodes, at_once, slot, compiled)
+
     def _lanes(self, batch: int, threads: int) -> int:
         """Lanes beat shared kernels, but each holds an episode in memory."""
         if not self.training:
@@ -99,12 +104,12 @@ def estimate(model: Model, phase: Phase, shape: Shape) -> Cost:
     """Also rehearses a short episode, so that parts that do not fit together fail at once."""
     flops, size = _per_image(model)
     support, queries = shape.ways * shape.shots, shape.ways * shape.queries
-    step = _images_per_step(model, phase)
+    step, others = _support_images(model, phase)
     scorings = len(model.combiner.needs(phase.steps, phase.training, 0.5))
     # A backward pass costs two forward ones, and an inner step holds a backward pass already.
     outer = 3 if phase.training and not model.has_own_gradient else 1
     if model.adapts_backbone:
-        passes, widest = phase.steps * step * 3 + scorings * queries, max(step, queries)
+        passes, widest = phase.steps * step * 3 + others + scorings * queries, max(step, queries)
     else:
         passes = widest = support + queries
     stages = outer * (2 + phase.steps + scorings)
@@ -123,6 +128,8 @@ def estimate(model: Model, phase: Phase, shape: Shape) -> Cost:
 
 def _per_image(model: Model) -> tuple[float, float]:
     """The backbone's arithmetic, and the bytes that autograd keeps of it."""
+    if model.has_fixed_features:
+        return 0, 4 * prod(model.setup.features)
     sizes = [1]
 
     def note(tensor: Tensor) -> Tensor:
@@ -138,15 +145,20 @@ def _per_image(model: Model) -> tuple[float, float]:
     return counter.get_total_flops() / _PROBED_IMAGES, sum(sizes) / _PROBED_IMAGES
 
 
-def _images_per_step(model: Model, phase: Phase) -> int:
+def _support_images(model: Model, phase: Phase) -> tuple[int, int]:
+    """Those that the backbone sees in one step, and in a rule that takes no steps."""
     if model.setup.pretraining:
-        return 0
+        return 0, 0
     side, labels = model.setup.image_size, torch.arange(phase.ways).repeat_interleave(phase.shots)
+    like = next(iter(model.tensors().values()), labels)
     images = torch.randint(
         256, (1, len(labels), side, side, model.setup.channels), dtype=torch.uint8
     )
+    if model.has_fixed_features:
+        images = torch.rand(1, len(labels), *model.setup.features)
     batch = {"support": images, "labels": labels[None], "queries": images[:, :2], "key": labels[:1]}
+    batch = {name: tensor.to(like.device) for name, tensor in batch.items()}
     seen: list[int] = []
     with model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0]))):
         Runner(model, replace(phase, steps=min(phase.steps, 1)), Plan(1, False)).answer(batch)
-    return seen[0] if seen else 0
+    return (seen[0] if seen else 0), (0 if phase.steps else sum(seen[:-1]))

@@ -1,18 +1,29 @@
 """A cell made ready to run: its model, its two phases, their episodes and their plans."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
+from fewbench.contracts.pretrained import PretrainedOn
 from fewbench.contracts.task import Tree
-from fewbench.data.episodes import Episodes, Shape, check_fits, draw, draw_images, episode_keys
+from fewbench.data.episodes import (
+    Episodes,
+    Shape,
+    check_fits,
+    draw,
+    draw_fixed,
+    draw_images,
+    episode_keys,
+)
 from fewbench.data.store import Store
-from fewbench.engine.bank import ImageBank
+from fewbench.data.views import with_all_classes
+from fewbench.engine.bank import Bank
 from fewbench.engine.cost import MOST_EPISODES_AT_ONCE, estimate
+from fewbench.engine.frozen import open_bank
 from fewbench.engine.machine import Slot, cell_settings
 from fewbench.engine.model import Model, build_model
 from fewbench.engine.optimizer import OuterOptimizer
@@ -24,6 +35,7 @@ from fewbench.errors import FewbenchError, blamed_on
 from fewbench.patterns import matching
 from fewbench.recipe import Statistics
 from fewbench.registry import Registry
+from fewbench.results.records import OutsideData
 from fewbench.suites.cell import Cell
 
 
@@ -43,7 +55,10 @@ class Job:
         self.slot, self.device = slot, slot.device
         self._registry, self.compiled = registry, compiled
         self.key = cell.training_key(store.index.fingerprint)
+        self.tested = with_all_classes(store) if cell.all_classes else store
+        self._opened = ExitStack()
         self._check_columns()
+        self._pretrained_on: PretrainedOn | None = None
         self.parameter_sizes: dict[str, int] = {}
         self.failure: Exception | None = next(
             (source.failure for source in sources if source.failure), None
@@ -62,7 +77,15 @@ class Job:
         self.parameter_sizes = model.parameter_sizes()
         self.tensor_shapes = {name: tensor.shape for name, tensor in model.tensors().items()}
         self.backbone_names = model.backbone_names
+        self._pretrained_on = model.pretrained_on
         self._prepare(model)
+
+    def outside_data_in(self, store: Store) -> OutsideData | None:
+        """What a pretrained backbone has seen of that store's test classes."""
+        seen, names = self._pretrained_on, store.splits["test"].names
+        return seen and OutsideData(
+            name=seen.name, test_classes=len(names), shared_classes=seen.shared(names)
+        )
 
     @property
     def shape(self) -> Shape:
@@ -70,8 +93,12 @@ class Job:
 
     def _check_columns(self) -> None:
         with blamed_on(f"{self.cell.column_place}: column {self.cell.column}"):
-            for split in ("val", "test") if self.cell.episodes else ("val",):
-                check_fits(self.store, split, self.shape)
+            for split, count in (
+                ("val", self.cell.validation_episodes),
+                ("test", self.cell.episodes),
+            ):
+                if count:
+                    check_fits(self.tested, split, self.shape)
 
     def _prepare(self, model: Model) -> None:
         recipe, train = self.cell.recipe, self.cell.training_shape
@@ -106,8 +133,9 @@ class Job:
         return self._build().to(self.device)
 
     @cached_property
-    def bank(self) -> ImageBank:
-        return ImageBank(self.store, self.device)
+    def bank(self) -> Bank:
+        opening = open_bank(self.model, self.store, self.device, self.cell.name)
+        return self._opened.enter_context(opening)
 
     def settings(self) -> AbstractContextManager[None]:
         return cell_settings(self.slot, self.cell.recipe.precision)
@@ -115,11 +143,13 @@ class Job:
     def release(self) -> None:
         for name in ("model", "bank"):
             self.__dict__.pop(name, None)
+        self._opened.close()
 
     def testing(self, statistics: Statistics | None = None) -> Phase:
         recipe, shape = self.cell.recipe, self.cell.shape
-        steps = recipe.steps if recipe.test_steps is None else recipe.test_steps
-        return Phase(False, shape.ways, shape.shots, steps, statistics or recipe.statistics)
+        return Phase(
+            False, shape.ways, shape.shots, recipe.tested_steps, statistics or recipe.statistics
+        )
 
     @property
     def validations(self) -> int:
@@ -131,19 +161,20 @@ class Job:
         episodes = train.iterations * train.meta_batch
         return self.training_cost.plan(episodes, train.meta_batch, self.slot, self.compiled)
 
-    def testing_plan(self, episodes: int | None = None) -> Plan:
-        """By default from the validation episodes alone, on which the training key depends."""
-        # A chunk is always filled, so one far larger than a set of episodes would be wasted.
-        at_once = min(MOST_EPISODES_AT_ONCE, max(episodes or self.cell.validation_episodes, 4))
-        episodes = episodes or (self.validations + 1) * self.cell.validation_episodes
-        return self.testing_cost.plan(episodes, at_once, self.slot, self.compiled)
+    def testing_plan(self) -> Plan:
+        """From the validation episodes alone, on which the training key depends."""
+        episodes = self.cell.validation_episodes or MOST_EPISODES_AT_ONCE
+        return self.testing_cost.testing_plan(
+            episodes, self.validations + 1, self.slot, self.compiled
+        )
 
     def runner(self, phase: Phase, plan: Plan) -> Runner:
-        """Plans are checked on training or validation episodes, never on test ones."""
+        """Plans are checked on training or validation episodes, where the cell has any."""
         if phase.training:
             sample = self.training_batch(0)
         else:
-            sample = self.bank.batch(self.fixed_episodes("val", plan.chunk))
+            split = "val" if self.cell.validation_episodes else "test"
+            sample = self.bank.batch(self.fixed_episodes(split, plan.chunk))
         return settle(self.model, phase, plan, sample, self.cell.name)
 
     def classifier(self, size: int, plan: Plan) -> Runner:
@@ -165,8 +196,7 @@ class Job:
 
     def fixed_episodes(self, split: str, count: int) -> Episodes:
         """The column's episodes, which every method meets."""
-        keys = episode_keys(split, self.cell.episode_seed, range(count))
-        return draw(self.store, split, self.cell.shape, keys)
+        return draw_fixed(self.tested, split, self.cell.shape, self.cell.episode_seed, count)
 
     def training_episodes(self, iteration: int) -> Episodes:
         batch = self.cell.recipe.train.meta_batch

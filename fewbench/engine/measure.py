@@ -95,7 +95,7 @@ class Measurer:
         job = trainer.job
         for source in job.sources:
             with self._trained(source) as earlier:
-                weights = earlier.selected[0]
+                weights = earlier.job.model.tensors() | earlier.selected[0]
                 job.model.load({name: weights[name] for name in job.inherited(source)})
                 if source.cell.is_pretraining:
                     trainer.state.timings.pretraining_seconds = (
@@ -106,7 +106,7 @@ class Measurer:
         with self._trained(job) as trainer:
             cell, state = job.cell, trainer.state
             if not cell.episodes:
-                return _outcome(state)
+                return _outcome(cell, state)
             # The plan is checked under the same weights whether or not training just happened.
             job.model.load(trainer.selected[0])
             phase = job.testing(cell.recipe.test_statistics)
@@ -117,7 +117,7 @@ class Measurer:
             counts = count_correct(runner, job.bank, episodes, label, trainer.selected)
             state.timings.test_seconds = time.perf_counter() - started
             alone = counts.by_first if len(trainer.selected) > 1 else []
-            return _outcome(state) | {"correct": counts.by_all, "correct_alone": alone}
+            return _outcome(cell, state) | {"correct": counts.by_all, "correct_alone": alone}
 
 
 @contextmanager
@@ -136,10 +136,10 @@ def _locked(folder: Path, name: str) -> Iterator[None]:
         lock.release()
 
 
-def _outcome(state: State) -> dict[str, Any]:
+def _outcome(cell: Cell, state: State) -> dict[str, Any]:
     return {
         "status": "done",
-        "validation_accuracy": state.best[0][0],
+        "validation_accuracy": state.best[0][0] if cell.validation_episodes else None,
         "selected": [iteration for _, iteration in state.best],
         "curves": state.curves,
         "timings": state.timings,
@@ -161,6 +161,7 @@ def record_of(cell: Cell, job: Job, **outcome: Any) -> Record:
         "fingerprint": fingerprint,
         "transductive": recipe.transductive,
         "parameters": sum(job.parameter_sizes.values()),
+        "outside_data": job.outside_data_in(job.tested),
         "device": describe(job.device),
         "threads": job.slot.threads,
         "versions": {

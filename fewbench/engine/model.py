@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fewbench.contracts.context import Context
 from fewbench.contracts.gradient import GradientRule
 from fewbench.contracts.parts import Augmentation, Combiner, Extension, Network, Rule, Setup
+from fewbench.contracts.pretrained import PretrainedOn
 from fewbench.contracts.task import Tree
 from fewbench.data.episodes import Shape
 from fewbench.data.store import Index
@@ -20,7 +21,7 @@ from fewbench.engine.layers import Layers
 from fewbench.errors import FewbenchError, first_line, some
 from fewbench.hashing import digest
 from fewbench.patterns import matching
-from fewbench.recipe import PartChoice, Recipe
+from fewbench.recipe import PartChoice, Recipe, Statistics
 from fewbench.registry import Registry
 from fewbench.suites.cell import Cell
 
@@ -50,11 +51,32 @@ class Model(nn.Module):
         self.adapts_backbone = not set(self.adapted).isdisjoint(self.backbone_names)
         self.prepares = self._overrides("prepare")
         self.has_own_gradient = self._overrides("meta_gradient")
+        self.pretrained_on: PretrainedOn | None = next(
+            filter(None, (getattr(m, "pretrained_on", None) for m in self.backbone.modules())), None
+        )
+        self.given_names = set(self.backbone_names if self._keeps_its_backbone() else ())
+        """Tensors that stay as the backbone's plugin gives them, and so are never stored."""
+        self.has_fixed_features = (
+            bool(self.given_names)
+            and self.embeds_alone(recipe.statistics)
+            and self.embeds_alone(recipe.tested_statistics)
+            and not (recipe.augmentations and recipe.trains)
+        )
         own = {"start": "start", "loss": "extra_loss", "meta_gradient": "meta_gradient"}
         self.heavy_stages = ["embed", "step", "score"] + [
             stage for stage, name in own.items() if self.adapts_backbone and self._overrides(name)
         ]
         """Those that may run the backbone. The others would not repay their compile time."""
+
+    def embeds_alone(self, statistics: Statistics) -> bool:
+        """Whether, for all that the recipe says, an image's features depend on it alone."""
+        return statistics == "running" and not (self.adapts_backbone or self.prepares)
+
+    def _keeps_its_backbone(self) -> bool:
+        recipe, tensors = self.recipe, self.tensors()
+        learns = any(tensors[name].requires_grad for name in self.backbone_names)
+        changes = recipe.train.iterations and (learns or recipe.train.statistics != "running")
+        return bool(self.pretrained_on) and not (changes or recipe.pretrain or recipe.inherit)
 
     def _overrides(self, method: str) -> bool:
         stock = (getattr(Rule, method), getattr(GradientRule, method))
@@ -126,8 +148,10 @@ class Model(nn.Module):
         sources = [source for m in self.modules() if (source := getattr(m, "quantities", None))]
         return {name: float(value) for source in sources for name, value in source().items()}
 
-    def snapshot(self) -> dict[str, Tensor]:
-        return {name: tensor.detach().clone() for name, tensor in self.tensors().items()}
+    def snapshot(self, without: Collection[str] = ()) -> dict[str, Tensor]:
+        return {
+            n: tensor.detach().clone() for n, tensor in self.tensors().items() if n not in without
+        }
 
     @torch.no_grad()
     def load(self, tensors: dict[str, Tensor]) -> None:
@@ -162,6 +186,16 @@ class Model(nn.Module):
         """The same for any two models whose stages trace alike, whatever their values."""
         recipe = self.recipe.model_dump(mode="json", exclude={"train", "pretrain", "inherit"})
         return digest(recipe, repr(self.setup), self._registry.recipe_code(self.recipe))
+
+    def network_identity(self) -> str:
+        """The same for any two models whose backbones compute alike from equal values."""
+        recipe, setup = self.recipe, self.setup
+        parts = [
+            (part.model_dump(mode="json"), self._registry.code(kind, part.name))
+            for kind, part in recipe.parts()
+            if kind in ("backbone", "wrapper")
+        ]
+        return digest(parts, setup.channels, setup.image_size, recipe.precision)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles as its recipe, without its values: the compiler needs no more."""

@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
 
 class Runner:
-    """A batch is a tree of tensors with episodes along the first axis; see `ImageBank.batch`."""
+    """A batch is a tree of tensors with episodes along the first axis; see `Bank.batch`."""
 
     def __init__(self, model: Model, phase: Phase, plan: Plan) -> None:
         self.model, self.phase, self.plan = model, phase, plan
@@ -69,6 +69,15 @@ class Runner:
             return walk.run("answer", scores=walk.adapt())
 
         return self._within_memory(lambda: self._over_chunks(batch, logits))
+
+    def answer_each(self, batch: Tree, ensemble: Sequence[Tree]) -> Tensor:
+        """(members, episodes, queries, ways) logits. A lone member must be loaded already."""
+        members = []
+        for weights in ensemble:
+            if len(ensemble) > 1:
+                self.model.load(weights)
+            members.append(self.replayed(self.answer, batch, batch["queries"].dtype))
+        return torch.stack(members)
 
     def learn(self, batch: Tree, progress: float) -> Outcome:
         """The meta-gradient of a meta-batch, with one chunk's graph in memory for each lane.

@@ -5,7 +5,7 @@ number of inner steps.
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -147,7 +147,8 @@ class Episode:
     def _backbone(
         self, images: Tensor, name: str, rows: int | None = None, track: bool = False
     ) -> Tensor:
-        with self._layers(name, rows, self.phase.statistics == "running", track):
+        layers = self._layers(name, rows, self.phase.statistics == "running", track)
+        with replace(self.context, pass_name=name).active(), layers:
             return self.model.backbone(images)
 
     def _apply(self, track: bool, module: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
@@ -172,6 +173,10 @@ class Episode:
         if stored.dtype != torch.uint8:
             return stored
         images = stored.permute(0, 3, 1, 2).to(self.context.progress.dtype) / 255
+        if images.shape[1] > (channels := self.model.setup.channels):  # another dataset's
+            images = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
+        elif images.shape[1] < channels:
+            images = images.expand(-1, channels, -1, -1)
         if (size := self.model.setup.image_size) != images.shape[-1]:
             shrinking = size < images.shape[-1]
             images = functional.interpolate(images, size, mode="bilinear", antialias=shrinking)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 
 from fewbench.data.episodes import Episodes
-from fewbench.engine.bank import ImageBank
-from fewbench.engine.features import FeatureBank, embeds_apart, repays
+from fewbench.engine.bank import Bank
+from fewbench.engine.features import bank_for
 from fewbench.engine.runner import Runner
 from fewbench.engine.weights import Weights
 from fewbench.progress import bar
@@ -23,7 +23,7 @@ class Counts(NamedTuple):
 
 def count_correct(
     runner: Runner,
-    bank: ImageBank,
+    bank: Bank,
     episodes: Episodes,
     label: str,
     ensemble: Sequence[Weights] = ({},),
@@ -31,17 +31,13 @@ def count_correct(
     """The runner's model answers under each set of weights in `ensemble`."""
     counts, size = [], runner.batch_size
     runner.model.load(ensemble[0])
-    if len(ensemble) == 1 and repays(runner, episodes) and embeds_apart(runner, bank, episodes):
-        bank = FeatureBank(bank, runner, episodes)
+    if len(ensemble) == 1:
+        bank = bank_for(runner, bank, episodes, label)
     with bar(label, len(episodes)) as progress:
         for start in range(0, len(episodes), size):
             batch = bank.batch(episodes[start : start + size])
-            members = []
-            for weights in ensemble:
-                if len(ensemble) > 1:
-                    runner.model.load(weights)
-                members.append(runner.replayed(runner.answer, batch, type(bank)))
-            logits = torch.stack([torch.stack(members).sum(0), members[0]])
+            members = runner.answer_each(batch, ensemble)
+            logits = torch.stack([members.sum(0), members[0]])
             # argmax would take NaN for the largest score, and be right by chance.
             right = (logits.argmax(-1) == batch["answers"]) & ~logits.isnan().any(-1)
             counts.append(right.sum(-1))

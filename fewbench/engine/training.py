@@ -197,10 +197,10 @@ class Trainer:
         job, state = self.job, self.state
         if not all(tensor.isfinite().all() for tensor in job.model.tensors().values()):
             raise Diverged(f"the weights were no longer finite at iteration {state.iteration:,}")
-        accuracy = 0.0 if job.cell.is_pretraining else self._validation_accuracy()
+        accuracy = self._validation_accuracy() if job.cell.validation_episodes else 0.0
         ranked = sorted([*state.best, (accuracy, state.iteration)], reverse=True)
         state.best = ranked[: job.cell.recipe.train.keep]
-        self.best[state.iteration] = job.model.snapshot()
+        self.best[state.iteration] = job.model.snapshot(without=job.model.given_names)
         self.best = {iteration: self.best[iteration] for _, iteration in state.best}
 
     def _validation_accuracy(self) -> float:
@@ -226,7 +226,7 @@ class Trainer:
         model, state = self.job.model, self.state
         state.extensions = [extension.state for extension in model.extensions]
         optimizer = self._optimizer.state() if self._optimizer and not state.finished else {}
-        weights = {} if state.finished else model.tensors()
+        weights = {} if state.finished else model.snapshot(without=model.given_names)
         file = TRAINED_FILE if state.finished else CHECKPOINT_FILE
         Checkpoint(state, weights, optimizer, self.best).write(self.folder / file)
         self._on_saved(self.folder / file)

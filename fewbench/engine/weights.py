@@ -35,7 +35,7 @@ def read_weights(path: Path, model: Model) -> Weights:
     needed = set(own)
     if recipe.tested_statistics != "running":
         needed = {name for name in own if not name.endswith(("running_mean", "running_var"))}
-    faults = [f"{name} is missing" for name in sorted(needed - set(tensors))]
+    faults = [f"{name} is missing" for name in sorted(needed - set(tensors) - model.given_names)]
     faults += [f"{name} is not in the model" for name in tensors if name not in own]
     faults += [
         f"{name} has shape {tuple(tensor.shape)}, not {tuple(own[name].shape)}"

@@ -31,6 +31,8 @@ class Cell:
     """A hash of the code of the recipe's parts."""
     row_place: str
     column_place: str
+    all_classes: bool = False
+    """Whether it tests on the classes of every split. It then neither trains nor validates."""
     sources: tuple["Cell", ...] = ()
     """The cells whose trained weights this one starts from."""
     search: tuple["Cell", ...] = ()
@@ -49,7 +51,7 @@ class Cell:
 
     @property
     def is_pretraining(self) -> bool:
-        return self.validation_episodes == 0
+        return self.shape.ways == 0
 
     def with_seed(self, seed: int) -> "Cell":
         sources = tuple(cell.with_seed(seed) for cell in self.sources)
@@ -103,9 +105,13 @@ class Cell:
             "validate_every": self.validate_every,
             "episodes": self.episodes,
         } | {
-            name: [cell.identity for cell in cells]
-            for name, cells in (("sources", self.sources), ("search", self.search))
-            if cells
+            name: value
+            for name, value in (
+                ("sources", [cell.identity for cell in self.sources]),
+                ("search", [cell.identity for cell in self.search]),
+                ("all_classes", self.all_classes),
+            )
+            if value
         }
 
     @cached_property

@@ -28,7 +28,8 @@ class RowResolver:
             raise source.fault(["columns", column], "name a `dataset`, here or for the suite")
         shape, place = Shape(given.ways, given.shots, given.queries), source.place("rows", row)
         title, layers = self._row_layers(row, column, dataset, shape)
-        layers.append(source.raw["columns"][column].get("recipe") or {})
+        layers += source.layers("columns", column, "recipe")
+        all_classes = given.classes == "all"
         if budgeted:
             layers += self._budget_layers(merge_layers([*layers, *source.settings], place))
         candidates = [
@@ -41,18 +42,32 @@ class RowResolver:
                 recipe=recipe,
                 seed=0,
                 episode_seed=source.suite.episode_seed,
-                validation_episodes=budget.validation_episodes,
+                validation_episodes=0 if all_classes else budget.validation_episodes,
                 validate_every=budget.validate_every,
                 episodes=0 if source.overrides.validate_only else budget.episodes,
                 code=self._registry.recipe_code(recipe),
                 row_place=place,
                 column_place=source.place("columns", column),
+                all_classes=all_classes,
                 choice=choice,
             )
             for choice, recipe in resolve([*layers, *source.settings], self._registry, place)
         ]
+        if all_classes:
+            self._check_nothing_is_learned(candidates)
         first, *others = (replace(c, sources=self._sources(c, heirs)) for c in candidates)
         return replace(first, choice={}, search=(first, *others) if others else ())
+
+    def _check_nothing_is_learned(self, candidates: list[Cell]) -> None:
+        cell = candidates[0]
+        for fault, cause in (
+            (cell.recipe.trains, f"{cell.row} would train on the classes that it is tested on"),
+            (len(candidates) > 1, f"{cell.row} has no other classes to search its options on"),
+            (not cell.episodes, "there are no validation episodes for --validate-only"),
+        ):
+            if fault:
+                path = ["columns", cell.column, "classes"]
+                raise self._source.fault(path, f"with `classes: all`, {cause}")
 
     def _sources(self, cell: Cell, heirs: tuple[str, ...]) -> tuple[Cell, ...]:
         source, recipe, sources = self._source, cell.recipe, []
@@ -76,7 +91,12 @@ class RowResolver:
         source, budget = self._source, self._source.budget
         train, pretrained = recipe.get("train"), isinstance(recipe.get("pretrain"), dict)
         trained = not (isinstance(train, dict) and train.get("iterations") == 0)
-        layers = [source.raw.get("budgets", {}).get(source.budget_name, {}).get("recipe") or {}]
+        layers = source.layers("budgets", source.budget_name, "recipe")
+        for backbone, options in budget.backbones.items():
+            path = ("budgets", source.budget_name, "backbones", backbone)
+            source.check_known("backbone", backbone, self._registry.entries["backbone"], *path)
+            if isinstance(given := recipe.get("backbone"), dict) and given.get("name") == backbone:
+                layers.append({"backbone": options})
         if budget.iterations is not None and trained:
             layers.append({"train": {"iterations": budget.iterations}})
         if budget.pretrain_iterations is not None and pretrained:
@@ -88,6 +108,7 @@ class RowResolver:
     ) -> tuple[str, list[Layer]]:
         source = self._source
         given: dict[str, Any] = source.raw["rows"][row] or {}
+        written = source.layers("rows", row)
         for key in given:
             known = [*Row.model_fields, *Recipe.model_fields]
             source.check_known("key", key, known, "rows", row, key)
@@ -96,10 +117,13 @@ class RowResolver:
         )
         for name in own.columns:
             source.check_known("column", name, source.suite.columns, "rows", row, "columns", name)
-        changes: list[Layer] = [{k: v for k, v in given.items() if k not in Row.model_fields}]
-        changes.append(given.get("columns", {}).get(column) or {})
+        changes: list[Layer] = [
+            {key: value for key, value in layer.items() if key not in Row.model_fields}
+            for layer in written
+        ]
+        changes += source.layers("rows", row, "columns", column)
         methods = self._registry.entries["method"]
-        if own.method is None and row not in methods and "rule" in given:
+        if own.method is None and row not in methods and any("rule" in layer for layer in written):
             return own.title or str(row), changes
         name = own.method or row
         source.check_known("method", name, methods, "rows", row, "method")

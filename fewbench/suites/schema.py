@@ -20,6 +20,7 @@ class Column(Schema):
     shots: Positive
     queries: Positive = 15
     dataset: Text | None = None
+    classes: Literal["test", "all"] = "test"
     title: Text | None = None
     recipe: Changes = {}
 
@@ -40,6 +41,8 @@ class Budget(Schema):
     validate_every: Positive = 500
     seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)] = 1
     recipe: Changes = {}
+    backbones: dict[str, Changes] = {}
+    """Options, for the rows that have that backbone."""
 
 
 class TableRow(Schema):
@@ -51,7 +54,7 @@ class TableRow(Schema):
     note: Text | None = None
 
 
-def _row_by_name(entry: Any) -> Any:
+def entry_by_name(entry: Any) -> Any:
     return {"row": entry} if isinstance(entry, str) else entry
 
 
@@ -59,7 +62,7 @@ class Table(Schema):
     title: Text
     source: Text | None = None
     columns: list[Text] | None = None
-    rows: list[Annotated[TableRow, BeforeValidator(_row_by_name)]]
+    rows: list[Annotated[TableRow, BeforeValidator(entry_by_name)]]
     show: Literal["accuracy", "time", "parameters"] = "accuracy"
     count: list[str] = ["*"]
     """Patterns: the parameters that `show: parameters` counts."""
@@ -82,18 +85,27 @@ class Figure(Schema):
         return self
 
 
-def _rows_by_name(rows: Any) -> Any:
+def rows_by_name(rows: Any) -> Any:
     if isinstance(rows, list) and all(isinstance(row, str) for row in rows):
-        return dict.fromkeys(rows)
+        return {row: {} for row in rows}
     return rows
 
 
+class Kept(Schema):
+    """Globs on what a suite takes over from the one that it extends."""
+
+    rows: list[Text] = ["*"]
+    columns: list[Text] = ["*"]
+
+
 class Suite(Schema):
+    extends: Text | None = None
+    keep: Kept = Kept()
     title: Text | None = None
     dataset: Text | None = None
     episode_seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     columns: Annotated[dict[str, Column], Field(min_length=1)]
-    rows: Annotated[dict[str, Changes], BeforeValidator(_rows_by_name), Field(min_length=1)]
+    rows: Annotated[dict[str, Changes], BeforeValidator(rows_by_name), Field(min_length=1)]
     budgets: Annotated[dict[str, Budget], Field(min_length=1)] = {"paper": Budget()}
     tables: list[Table] = []
     figures: list[Figure] = []

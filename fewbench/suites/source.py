@@ -1,21 +1,24 @@
 """Finds and reads a suite file, and applies a command's overrides to it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from fewbench.errors import FewbenchError, unknown
+from fewbench.errors import FewbenchError, blamed_on, unknown
 from fewbench.recipe import Recipe
 from fewbench.suites import yamlfile
+from fewbench.suites.extending import extend
 from fewbench.suites.recipes import Layer, merge
-from fewbench.suites.schema import Budget, Suite
+from fewbench.suites.schema import Budget, Suite, rows_by_name
 from fewbench.validation import KeyPath, Placed, place_of, validate
 
 MAX_SUITE_BYTES = 1_000_000
+MAX_EXTENDED = 8
+_SETTABLE = Suite.model_fields.keys() - {"extends", "keep"}
 
 
 class Overrides(BaseModel):
@@ -41,9 +44,9 @@ def shipped_suites() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(str(files("fewbench_suites"))).glob("*.yaml"))}
 
 
-def find_suite(name: str | Path) -> Path:
-    if Path(name).is_file():
-        return Path(name)
+def find_suite(name: str | Path, beside: Path = Path()) -> Path:
+    if (beside / name).is_file():
+        return beside / name
     shipped = shipped_suites()
     if str(name) in shipped:
         return shipped[str(name)]
@@ -54,14 +57,32 @@ def find_suite(name: str | Path) -> Path:
     raise FewbenchError(unknown("suite", name, shipped))
 
 
+def parse_setting(setting: str, keys: Collection[str] = Recipe.model_fields) -> Layer:
+    """KEY=VALUE as a nested change. A dotted key starts with one of `keys`."""
+    place = f"--set {setting}"
+    dotted, equals, text = setting.partition("=")
+    if not equals:
+        raise FewbenchError(f"{place}: expected KEY=VALUE, such as train.lr=1e-3")
+    change = yamlfile.parse(text, place, with_lines=False)
+    for key in reversed(dotted.strip().split(".")):
+        change = {Placed(key, place): change}
+    if key not in keys:
+        raise FewbenchError(f"{place}: {unknown('key', key, keys)}")
+    return change
+
+
 class Source:
     """`suite` is the checked form, and `raw` the same data with the place of each key."""
 
-    def __init__(self, path: Path, overrides: Overrides) -> None:
+    def __init__(self, path: Path, overrides: Overrides, heirs: tuple[Path, ...] = ()) -> None:
+        """`heirs` are the files that are waiting to extend this one."""
         self.path, self.overrides = path, overrides
         if path.stat().st_size > MAX_SUITE_BYTES:
             raise FewbenchError(f"{path}: a suite may hold at most {MAX_SUITE_BYTES:,} bytes")
         self.raw: Any = yamlfile.parse(path.read_bytes(), str(path))
+        self.parent = self._parent(heirs)
+        if self.parent:
+            self.raw = extend(self.parent.raw, self.raw, str(path))
         self._validate()
         written = (self.suite.dataset, self.suite.columns)
         self.settings: list[Layer] = []
@@ -79,6 +100,13 @@ class Source:
         self.budget_name = overrides.budget or self.default_budget
         self.budget = self._choose_budget()
 
+    def layers(self, *path: str) -> list[Layer]:
+        """The recipe changes under `path`: those of the suites that this one extends come first."""
+        found = self.raw
+        for key in path:
+            found = (found or {}).get(key)
+        return [*(self.parent.layers(*path) if self.parent else ()), found or {}]
+
     def place(self, *path: str | int) -> str:
         return place_of(self.raw, path, str(self.path))
 
@@ -89,10 +117,25 @@ class Source:
         if name not in known:
             raise self.fault(path, unknown(what, name, known))
 
+    def _parent(self, heirs: tuple[Path, ...]) -> "Source | None":
+        name = self.raw.get("extends") if isinstance(self.raw, dict) else None
+        if not isinstance(name, str):
+            if isinstance(self.raw, dict) and (name is not None or "keep" in self.raw):
+                cause = "expected `extends: SUITE`, with one shipped suite's name or one path"
+                raise self.fault(["keep" if name is None else "extends"], cause)
+            return None
+        with blamed_on(self.place("extends")):
+            path = find_suite(name, beside=self.path.parent)
+        if path.resolve() in (heirs := (*heirs, self.path.resolve())):
+            circle = " → ".join(file.name for file in (*heirs, path))
+            raise self.fault(["extends"], f"suites extend each other in a circle: {circle}")
+        if len(heirs) > MAX_EXTENDED:
+            raise self.fault(["extends"], f"a suite may build on at most {MAX_EXTENDED} others")
+        return Source(path, Overrides(), heirs)
+
     def _validate(self) -> None:
         self.suite = validate(Suite, self.raw, str(self.path))
-        if isinstance(self.raw["rows"], list):
-            self.raw["rows"] = {row: {} for row in self.raw["rows"]}
+        self.raw["rows"] = rows_by_name(self.raw["rows"])
         for kind in ("rows", "columns"):
             for name in self.raw[kind]:
                 if not re.fullmatch(r"[\w+][\w.+-]{0,79}", name):
@@ -103,21 +146,12 @@ class Source:
                 self.check_known("key", key, Recipe.model_fields, "budgets", name, "recipe", key)
 
     def _apply(self, setting: str) -> None:
-        place = f"--set {setting}"
-        dotted, equals, text = setting.partition("=")
-        if not equals:
-            raise FewbenchError(f"{place}: expected KEY=VALUE, such as train.lr=1e-3")
-        change = yamlfile.parse(text, place, with_lines=False)
-        for key in reversed(dotted.strip().split(".")):
-            change = {Placed(key, place): change}
-        if key in Suite.model_fields:
+        change = parse_setting(setting, [*Recipe.model_fields, *_SETTABLE])
+        if change.keys() <= _SETTABLE:
             self.raw = merge(self.raw, change)
             self._validate()
-        elif key in Recipe.model_fields:
-            self.settings.append(change)
         else:
-            known = [*Suite.model_fields, *Recipe.model_fields]
-            raise FewbenchError(f"{place}: {unknown('key', key, known)}")
+            self.settings.append(change)
 
     def _choose_budget(self) -> Budget:
         if self.budget_name not in self.suite.budgets:
