@@ -25,7 +25,7 @@ PROTOTYPES = Method(
 RIDGE = Method(
     title="Ridge regression",
     extends="pretrained-prototypes",
-    recipe={"rule": {"name": "ridge", "penalty": 0.5, "scale": 10.0}},
+    recipe={"rule": {"name": "ridge", "penalty": 0.2, "scale": 10.0}},
 )
 LOGISTIC = Method(
     title="Logistic regression",

@@ -14,7 +14,7 @@ class LogisticRegression(Rule):
     makes up for the bound's slack.
     """
 
-    def __init__(self, setup: Setup, *, penalty: PositiveFloat = 0.1) -> None:
+    def __init__(self, setup: Setup, *, penalty: PositiveFloat = 0.05) -> None:
         super().__init__(setup)
         if not setup.steps:
             raise ValueError("its solver needs `steps`, about 50")
