@@ -1,6 +1,6 @@
 """Runs the cells of an experiment that are not yet measured, and keeps its tables current."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -13,11 +13,12 @@ from fewbench.engine.forecast import Forecast
 from fewbench.engine.job import Job
 from fewbench.engine.machine import Slot, choose_slots, describe
 from fewbench.engine.training import TRAINED_FILE
-from fewbench.errors import FewbenchError
+from fewbench.errors import FewbenchError, some
 from fewbench.parallel.local import Processes, ThisProcess
 from fewbench.parallel.orders import Workers
 from fewbench.parallel.scheduling import Scheduler, Work, steps_of
 from fewbench.progress import say
+from fewbench.results.provenance import with_provenance
 from fewbench.results.records import Record
 from fewbench.results.summary import accuracy_of
 from fewbench.suites.cell import Cell
@@ -90,6 +91,7 @@ def run_cells(
         f"{experiment.title}: {len(wanted)} of {len(cells)} cells to run, on {placement.describe()}"
     )
     say(_listing(workspace, cells))
+    _say_what_is_from_elsewhere(workspace, [] if rerun else cells)
     if dry_run or not work:
         return
 
@@ -100,23 +102,35 @@ def run_cells(
     workspace.publish(experiment)
     workspace.results.prepare_for_models()
     workers, models = placement.start(workspace, jobs), workspace.results.models
-    untrained = _untrained(workspace, jobs, work if rerun else [])
-    forecast = Forecast(untrained, _smaller_budgets(experiment), workers.count)
+    redone = {job.key for job in _redone(workspace, work)} if rerun else set()
+    forecast = Forecast(
+        _untrained(workspace, jobs, redone), _smaller_budgets(experiment), workers.count
+    )
     scheduler = Scheduler(workers, models, forecast, measured_elsewhere)
-    with closing(scheduler.run(steps_of(work, rerun))) as measured:
+    with closing(scheduler.run(steps_of(work, redone))) as measured:
         for cell, record in measured:
-            workspace.results.add(cell, record)
+            workspace.results.add(cell, with_provenance(record, cell, experiment))
             workspace.publish(experiment)
             say(f"{cell.name}: {_outcome(record)}")
 
 
-def _untrained(workspace: Workspace, jobs: Jobs, redone: Work) -> list[Job]:
-    fresh = {job.key for _, candidates in redone for job in candidates}
+def _redone(workspace: Workspace, work: Work) -> Iterator[Job]:
+    """What a rerun trains again. For a cell from another machine, that is every stage."""
+
+    def with_sources(job: Job) -> list[Job]:
+        return [job, *(earlier for source in job.sources for earlier in with_sources(source))]
+
+    for cell, candidates in work:
+        for job in candidates:
+            yield from with_sources(job) if workspace.is_from_elsewhere(cell) else [job]
+
+
+def _untrained(workspace: Workspace, jobs: Jobs, redone: set[str]) -> list[Job]:
     return [
         job
         for job in jobs.all()
         if not job.failure
-        and (job.key in fresh or not (workspace.results.models / job.key / TRAINED_FILE).exists())
+        and (job.key in redone or not (workspace.results.models / job.key / TRAINED_FILE).exists())
     ]
 
 
@@ -139,11 +153,20 @@ def _listing(workspace: Workspace, cells: Sequence[Cell]) -> str:
             cell.name,
             cell.dataset + ("" if workspace.catalog.stored(cell.dataset) else " (not imported)"),
             _iterations(cell),
-            workspace.status(cell),
+            workspace.status(cell) + ", on another machine" * workspace.is_from_elsewhere(cell),
         )
         for cell in cells
     ]
     return tabulate(lines, ["cell", "dataset", "iterations", "state"], disable_numparse=True)
+
+
+def _say_what_is_from_elsewhere(workspace: Workspace, cells: Sequence[Cell]) -> None:
+    kept = [cell for cell in cells if workspace.status(cell) in SETTLED]
+    if names := [cell.name for cell in kept if workspace.is_from_elsewhere(cell)]:
+        say(
+            f"measured on another machine, and not run here: {some(names)}. "
+            "The tables show those records; --rerun measures the cells again."
+        )
 
 
 def _iterations(cell: Cell) -> str:
@@ -167,6 +190,6 @@ def _outcome(record: Record) -> str:
     if record.status != "done":
         return f"{record.status}: {record.message}"
     if not record.correct:
-        return f"best validation accuracy {record.validation_accuracy:.2%}"
+        return f"best validation accuracy {record.validation_accuracy or 0:.2%}"
     mean, interval = accuracy_of(record.correct, record.queries)
     return f"test accuracy {mean:.2f} ± {interval:.2f}%"

@@ -93,7 +93,8 @@ def test_other_budgets_write_other_files_and_report_remakes_them_all(command, fo
         file.unlink()
     forbid_training()
     assert command("report").code == 0
-    assert {file: file.read_text() for file in Path("results").glob("*.md")} == pages
+    assert {file: file.read_text() for file in Path("results").glob("suite*.md")} == pages
+    assert Path("results/LEADERBOARD.md").read_text().count("\n## ") == 4
 
 
 def test_a_dry_run_lists_cells_and_writes_nothing(command):

@@ -1,7 +1,7 @@
 """Hands out orders in dependency order, beside any other command that shares the results."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,11 +37,14 @@ class Step:
     """For a rerun, the stamp of the model that it is to replace."""
 
 
-def steps_of(work: Work, rerun: bool) -> list[Step]:
-    """One for each cell and, before those that need it, one for each other training."""
+def steps_of(work: Work, redone: Collection[str]) -> list[Step]:
+    """One for each cell and, before those that need it, one for each other training.
+
+    The trainings whose keys are in `redone` start afresh, whatever is stored.
+    """
     own = {jobs[0].key: jobs[0] for cell, jobs in work if not cell.search}
     steps: dict[object, Step] = {}
-    fresh = {job.key for _, jobs in work for job in jobs} if rerun else set()
+    fresh = set(redone)
 
     def add(name: object, order: Order, job: Job, needs: Sequence[Job]) -> Step:
         if name not in steps:

@@ -1,14 +1,17 @@
 """Draws a suite's figures from records: curves over training, or accuracy against an option."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from io import BytesIO
+from functools import partial
 from itertools import accumulate
 from statistics import fmean
+from textwrap import fill
 from typing import Any
 
+from fewbench.results.canvas import png
+from fewbench.results.records import Record
 from fewbench.results.summary import Summaries
 from fewbench.suites.experiment import Experiment
 from fewbench.suites.schema import Figure
@@ -50,21 +53,27 @@ def plot_of(figure: Figure, experiment: Experiment, summaries: Summaries) -> Plo
 def _curves(figure: Figure, column: str, summaries: Summaries) -> Iterator[Line]:
     for row in figure.rows:
         summary = summaries[row, column]
-        seeds: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for record in summary.records if summary.status == "done" else ():
-            for name, curve in record.curves.items():
-                if fnmatchcase(name, figure.curves or ""):
-                    for iteration, value in zip(curve.iterations, curve.values, strict=True):
-                        seeds[name][iteration].append(value)
-        for name, points in seeds.items():
-            labels = [summary.cells[0].title] * (len(figure.rows) > 1 or len(seeds) == 1)
-            labels += [name.rpartition("/")[2]] * (len(seeds) > 1)
-            x = tuple(sorted(points))
+        records = summary.records if summary.status == "done" else ()
+        recorded = dict.fromkeys(name for record in records for name in record.curves)
+        names = [name for name in recorded if fnmatchcase(name, figure.curves or "")]
+        for name in names:
+            labels = [summary.cells[0].title] * (len(figure.rows) > 1 or len(names) == 1)
+            labels += [name.rpartition("/")[2]] * (len(names) > 1)
+            x, means = mean_curve(records, name)
             y = accumulate(
-                (fmean(points[iteration]) for iteration in x),
-                lambda past, now: figure.smoothing * past + (1 - figure.smoothing) * now,
+                means, lambda past, now: figure.smoothing * past + (1 - figure.smoothing) * now
             )
             yield Line(": ".join(labels), x, tuple(y))
+
+
+def mean_curve(records: Sequence[Record], name: str) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """Iterations, and the mean at each over the seeds that have it."""
+    points = defaultdict(list)
+    for curve in (record.curves[name] for record in records if name in record.curves):
+        for iteration, value in zip(curve.iterations, curve.values, strict=True):
+            points[iteration].append(value)
+    iterations = tuple(sorted(points))
+    return iterations, tuple(fmean(points[iteration]) for iteration in iterations)
 
 
 def _sweep(figure: Figure, column: str, summaries: Summaries) -> Iterator[Line]:
@@ -78,20 +87,19 @@ def _sweep(figure: Figure, column: str, summaries: Summaries) -> Iterator[Line]:
 
 
 def draw(plot: Plot) -> bytes:
-    """A PNG."""
-    import matplotlib
-    from matplotlib.figure import Figure as Canvas
+    return png(plot, partial(_paint, plot))
 
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
-        canvas = Canvas(figsize=(1.5 + 4.5 * len(plot.panels), 3.6), layout="constrained")
-        canvas.suptitle(plot.title, wrap=True)
-        for number, (title, lines) in enumerate(plot.panels, 1):
-            axes = canvas.add_subplot(1, len(plot.panels), number)
-            axes.set(title=title, xlabel=plot.x_label, ylabel=plot.y_label)
-            axes.grid(alpha=0.3)
-            _draw_lines(axes, lines)
-        canvas.savefig(png := BytesIO(), format="png", dpi=120, metadata={"Software": None})
-    return png.getvalue()
+
+def _paint(plot: Plot, canvas: Any) -> None:
+    canvas.set_size_inches(1.5 + 4.5 * len(plot.panels), 3.6)
+    canvas.set_layout_engine("constrained")
+    # Not matplotlib's own wrapping, which reads what stands between dollars as mathematics.
+    canvas.suptitle(fill(plot.title, 10 + 55 * len(plot.panels)))
+    for number, (title, lines) in enumerate(plot.panels, 1):
+        axes = canvas.add_subplot(1, len(plot.panels), number)
+        axes.set(title=title, xlabel=plot.x_label, ylabel=plot.y_label)
+        axes.grid(alpha=0.3)
+        _draw_lines(axes, lines)
 
 
 def _draw_lines(axes: Any, lines: tuple[Line, ...]) -> None:

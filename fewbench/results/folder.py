@@ -4,19 +4,17 @@ import json
 import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from fewbench.errors import FewbenchError
 from fewbench.files import stamp, write
 from fewbench.progress import say
+from fewbench.results.reading import Damaged, read, read_record
 from fewbench.results.records import Record
 from fewbench.suites.cell import Cell
 from fewbench.suites.experiment import Experiment
 from fewbench.suites.source import Overrides, shipped_suites
-
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class View(BaseModel):
@@ -31,39 +29,49 @@ class View(BaseModel):
 class ResultsFolder:
     def __init__(self, root: Path) -> None:
         self.root, self.models = root, root / "models"
-        self._files: dict[str, dict[str, Path]] = defaultdict(dict)
         self._loaded: dict[Path, tuple[tuple[int, int], Record]] = {}
         self.refresh()
 
     def refresh(self) -> None:
         """Notice what other runs have stored. Only the records that are asked for are read."""
-        for file in sorted(self.root.glob("records/*/[!.]*.*.*.json")):
-            identity, key = file.stem.split(".")[-2:]
-            self._files[identity][key] = file
+        self._files: dict[str, list[Path]] = defaultdict(list)
+        """By the identity in their names."""
+        for file in sorted(self.root.glob("records/**/[!.]*.json")):
+            self._files[Path(file.stem).stem.rpartition(".")[2]].append(file)
 
     def find(self, cell: Cell, fingerprint: str | None) -> tuple[Record, bool] | None:
         """The cell's record, and whether it is stale. Without a `fingerprint`, any data will do."""
-        records = []
-        for file in self._files[cell.identity].values():
-            record = self._record_in(file)
-            records.append((record, record.key != cell.key(fingerprint or record.fingerprint)))
-        return max(records, key=lambda found: (not found[1], found[0].finished), default=None)
+        records = standing([self._record_in(file) for file in self._files[cell.identity]])
+        current = [r for r in records if r.key == cell.key(fingerprint or r.fingerprint)]
+        return (newest(current or records), not current) if records else None
+
+    def everything(self) -> tuple[list[Record], dict[Path, Damaged]]:
+        """Every record, whatever its file is called, and the files that hold none."""
+        self.refresh()
+        records, damaged = [], {}
+        for file in sorted(file for files in self._files.values() for file in files):
+            try:
+                records.append(self._record_in(file))
+            except Damaged as error:
+                damaged[file] = error
+        return records, damaged
 
     def add(self, cell: Cell, record: Record) -> None:
-        name = f"{cell.row}.{cell.column}.{record.identity}.{record.key}.json"
-        files = self._files[record.identity]
-        file = files.get(record.key, self.root / "records" / cell.dataset / name)
-        if record.status != "done" and file.exists() and _read(Record, file).status == "done":
+        files, hashes = self._files[record.identity], f".{record.identity}.{record.key}.json"
+        new = self.root / "records" / cell.dataset / f"{cell.row}.{cell.column}{hashes}"
+        file = next((file for file in files if file.name.endswith(hashes)), new)
+        if record.status != "done" and file.exists() and read_record(file).status == "done":
             return  # a rerun that went wrong does not cost the finished cell
         fields = record.model_dump(mode="json").items()
         lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in fields)
         write(file, f"{{\n{lines}\n}}\n")
-        files[record.key] = file
+        if file not in files:
+            files.append(file)
 
     def _record_in(self, file: Path) -> Record:
         """Read once, unless a run has replaced it since."""
         if file not in self._loaded or self._loaded[file][0] != stamp(file):
-            self._loaded[file] = stamp(file), _read(Record, file)
+            self._loaded[file] = stamp(file), read_record(file)
         return self._loaded[file][1]
 
     def prepare_for_models(self) -> None:
@@ -75,28 +83,28 @@ class ResultsFolder:
         suite = shipped.get(path) or Path(os.path.relpath(path, self.root.resolve())).as_posix()
         view = View(suite=suite, overrides=experiment.overrides)
         file = self.root / "views" / f"{experiment.stem}.json"
-        if file.exists() and (other := _read(View, file).suite) != suite:
+        if file.exists() and (other := read(View, file).suite) != suite:
             say(f"warning: {experiment.stem}.md held the tables of {other}; its records are kept")
         write(file, view.model_dump_json(indent=1) + "\n")
 
     def views(self) -> dict[str, tuple[Path, Overrides]]:
         """The suite file and overrides of each Markdown file, by its stem."""
         shipped = shipped_suites()
-        views = {
-            file.stem: _read(View, file) for file in sorted(self.root.glob("views/[!.]*.json"))
-        }
+        views = {file.stem: read(View, file) for file in sorted(self.root.glob("views/[!.]*.json"))}
         return {
             stem: (shipped.get(view.suite, self.root / view.suite), view.overrides)
             for stem, view in views.items()
         }
 
 
-def _read(schema: type[Stored], file: Path) -> Stored:
-    try:
-        return schema.model_validate_json(file.read_bytes())
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        cause = ": ".join([*map(str, error["loc"][:1]), error["msg"]])
-        raise FewbenchError(
-            f"{file}: damaged, or from a newer fewbench ({cause}); restore it or move it away"
-        ) from invalid
+def newest(records: list[Record]) -> Record:
+    """A tie goes by content, so that neither the names nor the order of files can matter."""
+    latest = max(record.finished for record in records)
+    tied = [record for record in records if record.finished == latest]
+    return max(tied, key=Record.model_dump_json) if len(tied) > 1 else tied[0]
+
+
+def standing(records: list[Record]) -> list[Record]:
+    """Less the attempts that went wrong at what another attempt finished."""
+    done = {record.key for record in records if record.status == "done"}
+    return [record for record in records if record.status == "done" or record.key not in done]

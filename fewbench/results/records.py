@@ -3,7 +3,11 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
+
+from fewbench.recipe import Recipe
+
+VALIDATION_CURVE = "validation accuracy"
 
 
 class Curve(BaseModel):
@@ -47,6 +51,27 @@ class OutsideData(BaseModel):
     """Test classes that it holds too, going by their names. None if its classes are unknown."""
 
 
+class BudgetUsed(BaseModel):
+    """What the options cannot tell: whether a recipe had its own iterations, or everyone's."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    iterations: int | None
+    """None if each recipe has its own."""
+    overrides: tuple[str, ...] = ()
+    """Those that change training, as they were typed."""
+
+
+class FirstSeed(BaseModel):
+    """The hashes of the same cell with seed 0, and so what its seeds have in common."""
+
+    model_config = ConfigDict(frozen=True)
+
+    identity: str
+    key: str
+
+
 class Record(BaseModel):
     format: Literal[1] = 1
     cell: str
@@ -56,6 +81,8 @@ class Record(BaseModel):
     identity: str
     key: str
     model: str
+    first_seed: FirstSeed | None = None
+    budget: BudgetUsed | None = None
     options: dict[str, Any]
     fingerprint: str
     transductive: bool
@@ -70,6 +97,8 @@ class Record(BaseModel):
     curves: dict[str, Curve] = {}
     timings: Timings = Timings()
     compiled: bool = False
+    machine: str | None = None
+    """The random mark of the installation that ran it."""
     device: str
     threads: int
     versions: dict[str, str]
@@ -79,3 +108,23 @@ class Record(BaseModel):
     def queries(self) -> int:
         """In each episode."""
         return self.options["ways"] * self.options["queries"]
+
+    @property
+    def seed(self) -> int:
+        return self.options["seed"]
+
+    @property
+    def recipe(self) -> Recipe:
+        """After a search, the winner's."""
+        return Recipe.model_validate(self.options["recipe"])
+
+    @property
+    def episode_list(self) -> dict[str, Any]:
+        """All that decides the test episodes. A longer test goes further down the same list."""
+        given = {k: self.options[k] for k in ("ways", "shots", "queries", "episode_seed")}
+        return {
+            "dataset": self.options["dataset"],
+            "fingerprint": self.fingerprint,
+            "classes": "all" if self.options.get("all_classes") else "test",
+            **given,
+        }

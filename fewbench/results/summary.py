@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fewbench.recipe import Recipe
 from fewbench.results.folder import ResultsFolder
@@ -31,7 +31,7 @@ class Summary:
         """As it was measured, which after a search is the winner's."""
         cell = self.cells[0]
         if cell.search and self.records:
-            return Recipe.model_validate(self.records[0].options["recipe"])
+            return self.records[0].recipe
         return cell.recipe
 
 
@@ -45,15 +45,20 @@ def mean_and_interval(accuracies: ArrayLike) -> tuple[float, float]:
     over their means, in quadrature.
     """
     table = np.atleast_2d(np.asarray(accuracies, dtype=float))
-    seeds, episodes = table.shape
+    episodes = table.shape[1]
     spread = table.mean(0).std(ddof=1) if episodes > 1 else math.nan
     half_width = 1.96 * spread / math.sqrt(episodes)
-    if seeds > 1:
-        from scipy.special import stdtrit
+    return float(table.mean()), math.hypot(half_width, student_half_width(table.mean(1), 0.05))
 
-        between = stdtrit(seeds - 1, 0.975) * table.mean(1).std(ddof=1) / math.sqrt(seeds)
-        half_width = math.hypot(half_width, between)
-    return float(table.mean()), float(half_width)
+
+def student_half_width(sample: NDArray[np.float64], risk: float) -> float:
+    """Of the interval that misses the sample's true mean with that risk. One value gives 0."""
+    if len(sample) < 2:
+        return 0.0
+    from scipy.special import stdtrit
+
+    quantile = stdtrit(len(sample) - 1, 1 - risk / 2)
+    return float(quantile * sample.std(ddof=1) / math.sqrt(len(sample)))
 
 
 def accuracy_of(correct: ArrayLike, queries: int) -> tuple[float, float]:
@@ -93,7 +98,7 @@ def as_line(summary: Summary) -> dict[str, object]:
     """One line of a DataFrame."""
     cell, done = summary.cells[0], summary.records if summary.accuracy is not None else ()
     speeds = [speed for record in done if (speed := record.timings.seconds_per_iteration)]
-    validation = [100 * (record.validation_accuracy or 0) for record in done]
+    validation = [100 * r.validation_accuracy for r in done if r.validation_accuracy is not None]
     return {
         "row": cell.row,
         "column": cell.column,
@@ -106,7 +111,7 @@ def as_line(summary: Summary) -> dict[str, object]:
         "seeds": len(done),
         "episodes": cell.episodes,
         "iterations": summary.recipe.train.iterations,
-        "backbone": summary.recipe.backbone.name,
+        "backbone": summary.recipe.backbone_name,
         "transductive": summary.recipe.transductive,
         "seconds_per_iteration": np.mean(speeds) if speeds else None,
     }
