@@ -12,8 +12,9 @@ from typing import Any
 
 import pluggy
 
+from fewbench.blame import explain
 from fewbench.contracts import hooks
-from fewbench.errors import FewbenchError, first_line, unknown
+from fewbench.errors import FewbenchError, unknown
 from fewbench.hashing import code_digest, digest
 from fewbench.progress import say
 from fewbench.recipe import CHAINS, SINGLE_PARTS, Recipe
@@ -37,18 +38,27 @@ class Registry:
         self._manager.add_hookspecs(hooks)
         installed = sorted(entry_points(group="fewbench"), key=lambda point: point.value)
         loaders = {point.value: point.load for point in installed}
-        self.files = [Path(file) for file in ([files] if isinstance(files, str | Path) else files)]
+        given = map(Path, [files] if isinstance(files, str | Path) else files)
+        self.files = list({file.resolve(): file for file in given}.values())
+        self.packages = {point.module.partition(".")[0] for point in installed}
+        """The top-level modules that hold plugins' code."""
         for file in self.files:
             if not file.is_file():
                 raise FewbenchError(f"{file}: there is no such plugin file")
-            loaders[str(file)] = partial(_import_file, file)
-        self._plugins = list(loaders)
+            # The file is what its author is editing, and the installed copy may be older.
+            if loaders.pop(name := _module_name(file), None):
+                say(f"note: {file} takes the place of the installed plugin {name}")
+            alias = "fewbench_file_" + name.replace(".", "_")
+            while alias in self.packages:
+                alias += "_"
+            self.packages.add(alias)
+            loaders[str(file)] = partial(_import_file, file, alias)
         self._code: dict[tuple[str, str], str] = {}
         for plugin, load in loaders.items():
             try:
                 offered = self._offered_by(plugin, load())
             except (Exception, SystemExit) as error:
-                self.failures[plugin] = first_line(error)
+                self.failures[plugin] = explain(error, self.packages)
                 say(f"warning: plugin {plugin} failed to load: {self.failures[plugin]}")
             else:
                 for kind, name, entry in offered:
@@ -63,9 +73,8 @@ class Registry:
         """A hash that changes when a part's code does, or that of a dataset's generator."""
         if (kind, name) not in self._code:
             entry = self.entries[kind][name]
-            packages = {plugin.partition(".")[0].partition(":")[0] for plugin in self._plugins}
             part = entry.value.generate if kind == "dataset" else entry.value
-            self._code[kind, name] = code_digest(part, entry.hook, packages)
+            self._code[kind, name] = code_digest(part, entry.hook, self.packages)
         return self._code[kind, name]
 
     def recipe_code(self, recipe: Recipe) -> str:
@@ -101,8 +110,12 @@ class Registry:
         self.entries[kind][name] = entry
 
 
-def _import_file(file: Path) -> ModuleType:
-    spec = spec_from_file_location(f"fewbench_file_{file.stem}", file)
+def _module_name(file: Path) -> str:
+    return file.resolve().parent.name if file.stem == "__init__" else file.stem
+
+
+def _import_file(file: Path, name: str) -> ModuleType:
+    spec = spec_from_file_location(name, file)
     if spec is None or spec.loader is None:
         raise FewbenchError("it is not a .py file")
     module = sys.modules[spec.name] = module_from_spec(spec)

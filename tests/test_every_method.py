@@ -7,18 +7,13 @@ import pytest
 import torch
 
 import fewbench
+from fewbench.checks.compiling import episodes_batch
+from fewbench.checks.queries import order_is_irrelevant, part_that_notices
+from fewbench.checks.state import nothing_leaks
+from fewbench.checks.trial import Trial
 from fewbench.engine import training
 from fewbench.engine.weights import read_tensors
-from support import (
-    METHODS,
-    SMALL,
-    make_batch,
-    make_model,
-    make_runner,
-    outcome,
-    perturb,
-    read_records,
-)
+from support import METHODS, REGISTRY, SHAPE, SMALL, make_model, outcome, perturb, read_records
 
 
 def write_suite(method):
@@ -65,36 +60,11 @@ def check_it_trains_and_resumes_bit_for_bit(method, monkeypatch):
     assert all(tensor.isfinite().all() for tensor in read_tensors(file)[0].values())
 
 
-def check_the_order_of_queries_changes_nothing(model):
-    runner, batch = make_runner(model, training=False), make_batch()
-    del batch["answers"]
-    reversed_batch = batch | {"queries": batch["queries"].flip(1)}
-    torch.testing.assert_close(runner.answer(reversed_batch).flip(1), runner.answer(batch))
-
-
-def check_nothing_leaks_between_episodes(model):
-    batch, before = make_batch(episodes=3), model.snapshot()
-    last = {name: tensor[2:] for name, tensor in batch.items()}
-    alone = make_runner(model, training=False).answer(last)
-    for chunk in (1, 3):
-        torch.testing.assert_close(make_runner(model, False, chunk).answer(batch)[2:], alone)
-    assert all(tensor.equal(before[name]) for name, tensor in model.tensors().items())
-
-
-def check_an_inductive_row_sees_no_other_query(model):
-    runner, batch = (
-        make_runner(model, False, statistics=model.recipe.tested_statistics),
-        make_batch(),
-    )
-    few = batch | {"queries": batch["queries"][:, :3]}
-    unchanged = runner.answer(few).allclose(runner.answer(batch)[:, :3], 1e-7, 1e-9)
-    assert unchanged != model.recipe.transductive
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_method(project, monkeypatch, method):
-    model = perturb(make_model(method, {"steps": 2}), 0.01)
-    check_the_order_of_queries_changes_nothing(model)
-    check_nothing_leaks_between_episodes(model)
-    check_an_inductive_row_sees_no_other_query(model)
+    trial = Trial(perturb(make_model(method, {"steps": 2}), 0.01), SHAPE, REGISTRY.packages, 3)
+    order_is_irrelevant(trial)
+    nothing_leaks(trial)
+    episodes_batch(trial)
+    assert bool(part_that_notices(trial, torch.arange(3))) == trial.recipe.transductive
     check_it_trains_and_resumes_bit_for_bit(method, monkeypatch)

@@ -4,8 +4,22 @@ import pytest
 import torch
 
 import peers
+from fewbench.checks.compiling import training_traces
+from fewbench.checks.gradients import gradient_equals_finite_differences
+from fewbench.checks.outcomes import Skipped
+from fewbench.checks.trial import Trial
 from fewbench.engine import compiler, tracing
-from support import METHODS, SHAPE, make_batch, make_model, make_runner, perturb, relative_error
+from fewbench.engine.plan import Plan
+from support import (
+    METHODS,
+    REGISTRY,
+    SHAPE,
+    make_batch,
+    make_model,
+    make_runner,
+    perturb,
+    relative_error,
+)
 
 MEAN_LOSS = {"train": {"reduction": "mean"}}
 ESTIMATING = {"masks", "attenuated-gradient", "generated-rates"}
@@ -44,25 +58,15 @@ def test_compiled_maml_equals_higher():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_meta_gradient_equals_finite_differences(method):
-    model, batch = perturb(make_model(method, MEAN_LOSS), 0.01), make_batch()
+    model = perturb(make_model(method), 0.01)
+    trial = Trial(model, SHAPE, REGISTRY.packages)
     parts = {part.name for _, part in model.recipe.parts()}
     first_order = model.recipe.value_at("updates.first-order.until") == 1
     if model.has_own_gradient or first_order or parts & ESTIMATING or not model.learnable():
-        pytest.skip("its source uses no exact meta-gradient")
-    runner, start = make_runner(model, chunk=2), model.snapshot()
-    gradients = runner.learn(batch, 0.9).gradients
-    random = torch.Generator().manual_seed(2)
-    for _ in range(2):
-        direction = {
-            name: torch.randn(g.shape, generator=random, dtype=g.dtype)
-            for name, g in gradients.items()
-        }
-        losses = []
-        for distance in (1e-8, -1e-8):
-            model.load({name: start[name] + distance * d for name, d in direction.items()})
-            losses.append(float(runner.learn(batch, 0.9).loss))
-        slope = sum(float((gradients[name] * d).sum()) for name, d in direction.items())
-        assert (losses[0] - losses[1]) / 2e-8 == pytest.approx(slope, rel=1e-5)
+        with pytest.raises(Skipped, match=r"of its own|does not claim|no meta-parameter"):
+            gradient_equals_finite_differences(trial)
+    else:
+        gradient_equals_finite_differences(trial, Plan(chunk=2, compiled=False))
 
 
 def test_the_outer_loss_of_maml_is_summed_and_divided_by_the_shots():
@@ -85,18 +89,11 @@ def methods_with_parts_of_their_own():
 
 
 @pytest.mark.parametrize("method", list(methods_with_parts_of_their_own()))
-def test_traced_training_equals_eager(method, traced_only):
+def test_traced_training_equals_eager(method):
     deep = make_model(method).recipe.backbone.name == "resnet12"
     changes = {"steps": 2, "backbone": {"widths": [4, 5]} if deep else {}}
-    model, batch = perturb(make_model(method, changes, size=19), 0.01), make_batch(size=19)
-    eager = make_runner(model).learn(batch, 0.5)
-    traced = make_runner(model, chunk=2, compiled=True).learn(batch, 0.5)
-    # Reptile's Adam divides by gradients that batch norm has cancelled down to rounding.
-    found, expected = ({"loss": outcome.loss} | outcome.gradients for outcome in (traced, eager))
-    assert relative_error(found, expected) < 1e-6
-    assert traced.right.equal(eager.right)
-    for name, value in eager.remembered.items():
-        torch.testing.assert_close(traced.remembered[name], value)
+    model = perturb(make_model(method, changes, size=19), 0.01)
+    training_traces(Trial(model, SHAPE, REGISTRY.packages))
 
 
 @pytest.mark.parametrize("statistics", ["queries", "episode", "support", "running"])

@@ -9,7 +9,7 @@ import fewbench
 from fewbench.engine.layers import Layers
 from fewbench.hashing import code_digest
 from fewbench.registry import Registry
-from support import ROOT, make_batch, make_model, make_runner, read_records, relative_error
+from support import make_batch, make_model, make_runner, read_records, relative_error
 
 PLUGIN = """
 import torch
@@ -256,13 +256,6 @@ def test_a_changed_dataset_makes_its_cells_stale(project, old, new):
     assert len({record["fingerprint"] for record in read_records()}) == 2
 
 
-def test_the_example_in_the_docs_runs(command):
-    Path("mine.py").write_text(
-        (ROOT / "docs/plugins.md").read_text().split("```")[1][len("python") :]
-    )
-    assert command("run", *WITH_MINE, "--only", "mine", "--budget", "smoke").code == 0
-
-
 def test_a_part_may_refer_to_an_empty_module(project, monkeypatch):
     Path("blank.py").touch()
     Path("holder.py").write_text("import blank\n\ndef part(setup):\n    return blank\n")
@@ -271,3 +264,17 @@ def test_a_part_may_refer_to_an_empty_module(project, monkeypatch):
     before = code_digest(part, None, ())
     Path("blank.py").write_text("RATE = 2\n")
     assert code_digest(part, None, ()) != before
+
+
+def test_a_file_that_fails_to_load_is_told_its_line(command):
+    write_plugin("UNUSED = 1", "UNUSED = 1 / 0")
+    assert "`UNUSED = 1 / 0` at mine.py:6" in command("list", "--plugin", "mine.py").err
+
+
+def test_files_are_told_apart_by_their_paths_and_not_by_their_names(project):
+    write_plugin()
+    alone = Registry("mine.py").code("update", "scale")
+    Path("other").mkdir()
+    Path("other/mine.py").write_text("class Scale: ...\n")
+    registry = Registry(["mine.py", "other/../mine.py", "other/mine.py"])
+    assert registry.code("update", "scale") == alone

@@ -1,1 +1,1 @@
-"""What `fewbench check` tries on a method."""
+"""What `fewbench check` tries. A check takes a `Trial`, and says what held, or raises."""

@@ -44,6 +44,13 @@ class Network:
 class Part(nn.Module):
     """A module whose parameters are meta-learned."""
 
+    exact_gradient: bool = True
+    """False if it detaches or estimates a gradient on purpose, even late in training.
+
+    `fewbench check` then does not hold the meta-gradient to finite differences. Any module of a
+    backbone may set this too.
+    """
+
     def __init__(self, setup: Setup) -> None:
         super().__init__()
 
