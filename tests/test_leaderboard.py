@@ -93,10 +93,16 @@ def test_seeds_merge_but_not_with_those_of_older_code(board, fields):
             "A", BASE + 5, seed=seed, code="old", finished="2025-01-01T00:00:00Z", **fields
         )
     for seed in range(2):
-        file = write_record("A", BASE + seed, seed=seed, options={}, **fields)
+        file = write_record("A", BASE + seed, seed=seed, **fields)
     shutil.copy(file, file.parents[1] / "a copy.json")
     [(_, [line])] = board()
     assert (line["Seeds"], line["Accuracy"][:5]) == ("2", f"{5 * BASE.mean() + 2.5:.2f}")
+
+
+def test_a_row_whose_seeds_came_from_two_budgets_is_whole_in_both(board):
+    write_record("A", BASE, budget=None, first_seed=None)
+    write_record("A", BASE, seed=1)
+    assert [[line["Seeds"] for line in lines] for _, lines in board()] == [["2"], ["2"]]
 
 
 def test_seeds_merge_though_their_searches_chose_differently(board):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import fewbench
+from fewbench.engine.training import Trainer
 from support import TINY_SUITE, read_records
 
 PRETRAINED = TINY_SUITE.replace("steps: 1", "steps: 1\n    pretrain: {iterations: 2, batch: 4}")
@@ -23,8 +24,6 @@ def move_to(project, monkeypatch):
 def test_a_run_says_what_was_measured_elsewhere_and_a_rerun_trains_every_stage(
     command, move_to, monkeypatch
 ):
-    from fewbench.engine.training import Trainer
-
     Path("suite.yaml").write_text(PRETRAINED)
     command("run", "suite.yaml")
     [ours] = read_records()

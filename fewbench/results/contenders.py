@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -107,12 +107,18 @@ _UNKNOWN = FirstSeed(identity="", key="")
 
 def settings_of(record: Record) -> dict[str, str]:
     """The recipe by the keys that `--set` takes, with a search's grid in place of its winner."""
-    settings = dict(_flatten(record.recipe.model_dump(mode="json"), ""))
+    settings = dict(_settings_in(json.dumps(record.options["recipe"])))
     for key in {key for trial in record.search for key in trial.choice}:
         settings = {k: v for k, v in settings.items() if not k.startswith(f"{key}.")}
         grid = dict.fromkeys(_text(trial.choice.get(key)) for trial in record.search)
         settings[key] = " or ".join(grid)
     return settings
+
+
+@lru_cache(maxsize=1024)
+def _settings_in(recipe: str) -> tuple[tuple[str, str], ...]:
+    """With the defaults of keys that are newer than the record. Seeds share a recipe."""
+    return tuple(_flatten(Recipe.model_validate(json.loads(recipe)).model_dump(mode="json"), ""))
 
 
 def _flatten(value: Any, path: str) -> Iterable[tuple[str, str]]:

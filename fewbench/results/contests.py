@@ -71,9 +71,9 @@ def contests_among(records: Iterable[Record]) -> list[Contest]:
 
 def _terms_met(contender: Contender) -> set[Terms]:
     """Two budgets can make the same cell, and each may have measured some of its seeds."""
-    first, budgets = contender.first, {record.budget for record in contender.records}
-    labels = [_label(budget) for budget in budgets if budget]
+    first = contender.first
     unrecorded = f"not recorded ({contender.recipe.train.iterations:,} iterations)"
+    labels = {_label(r.budget) if r.budget else unrecorded for r in contender.records}
     validated = first.options["validation_episodes"]
     return {
         Terms(
@@ -85,7 +85,7 @@ def _terms_met(contender: Contender) -> set[Terms]:
             episodes=first.options["episodes"],
             transductive=any(record.transductive for record in contender.records),
         )
-        for label in labels or [unrecorded]
+        for label in labels
     }
 
 
