@@ -53,7 +53,7 @@ def resnet12(w, images):
         for n in (1, 2, 3):
             x = norm(w, f"{block}.norm{n}", conv(w, f"{block}.conv{n}", x))
             x = (x + shortcut if n == 3 else x).relu()
-        x = functional.max_pool2d(x, 2)
+        x = x if block == "block4" else functional.max_pool2d(x, 2)
     return linear(w, "head", x.mean((2, 3)))
 
 
@@ -177,6 +177,14 @@ def test_alfa_generates_each_steps_rates_and_decays(method, network):
         return w
 
     check(perturb(make_model(method, CHANGES)), network, adapt)
+
+
+@pytest.mark.parametrize(
+    ("method", "side"), [("l2f-resnet12", 11), ("alfa-resnet12", 11), ("tadam", 11), ("bilevel", 6)]
+)
+def test_a_resnets_last_map_is_as_large_as_in_its_release(method, side):
+    model = make_model(method, {"backbone": {"output": "map"}}, size=84)
+    assert model.setup.features == (7, side, side)
 
 
 @pytest.mark.parametrize("method", ["mt-net", "l2f", "alfa"])

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import peers
-from fewbench import FewbenchError
+from fewbench import Context, FewbenchError
 from fewbench.engine.plan import Plan
 from fewbench.engine.runner import Runner
 from fewbench.engine.stages import Phase
@@ -174,7 +174,7 @@ def tadam_features(x, w, film=None, running=False):
                 gamma, beta = film[2 * (3 * block + stage) :][:2]
                 x = (1 + gamma[:, None, None]) * x + beta[:, None, None]
             x = swish(x if stage < 2 else x + shortcut)
-        x = functional.max_pool2d(x, 2)
+        x = functional.max_pool2d(x, 2) if block < 3 else x
     return x.mean((2, 3))
 
 
@@ -195,6 +195,18 @@ def test_tadam_embeds_again_under_the_film_that_the_mean_prototype_predicts():
     loss = functional.cross_entropy(logits(False), answers) + penalty
     check_training(make_runner(model), batch, loss, w)
     torch.testing.assert_close(make_runner(model, False).answer(batch)[0], logits(True))
+
+
+@pytest.mark.parametrize("wrappers", [["film", "per-step-norm"], ["per-step-norm", "film"]])
+def test_film_and_per_step_norm_both_act_in_either_order(wrappers):
+    norm = perturb(make_model("maml", {"wrappers": wrappers})).backbone.norm1
+    norm.film_scale += 0.5
+    norm.film_shift += 2
+    x = torch.linspace(-1, 1, 2 * 6 * 9).double().view(2, 6, 3, 3).sin()
+    with Context(True, torch.tensor(3), torch.tensor(0.0), torch.tensor(0)).active():
+        found = norm.train()(x)
+    stepped = functional.batch_norm(x, None, None, norm.weight[3], norm.bias[3], True, eps=1e-3)
+    torch.testing.assert_close(found, 1.5 * stepped + 2)
 
 
 def test_tadams_auxiliary_task_classifies_unconditioned_features():

@@ -5,13 +5,13 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
+from sklearn.utils.class_weight import compute_sample_weight
 from torch import nn
 from torch.nn import functional
 
 import peers
 from fewbench import Context, FewbenchError, Task
 from fewbench.data.episodes import Shape
-from fewbench.engine.layers import Layers
 from fewbench_solvers.dropblock import drop_squares
 from support import SHAPE, make_batch, make_model, make_runner, perturb
 
@@ -52,7 +52,8 @@ def scores(rule, support, labels, queries, context=None, steps=0):
 
 def crammer_singer(support, labels, cost):
     options = {"multi_class": "crammer_singer", "fit_intercept": False, "random_state": 0}
-    return torch.tensor(LinearSVC(C=cost, tol=1e-8, **options).fit(support, labels).coef_.T)
+    svm = LinearSVC(C=cost, tol=1e-8, class_weight="balanced", **options)
+    return torch.tensor(svm.fit(support, labels).coef_.T)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,8 @@ def ridge_scores(support, labels, queries, penalty):
         return np.c_[features, np.ones(len(features))]
 
     ridge = Ridge(alpha=penalty * len(labels), fit_intercept=False)
-    ridge.fit(with_ones(support), functional.one_hot(labels))
+    weights = compute_sample_weight("balanced", labels.numpy())
+    ridge.fit(with_ones(support), functional.one_hot(labels), weights)
     return torch.tensor(ridge.predict(with_ones(queries)))
 
 
@@ -122,6 +124,20 @@ def test_r2_d2_equals_scikit_learns_ridge(shots, size):
     support, labels, queries = make_features(5, shots, size, 3.0)
     expected = 10 * ridge_scores(support, labels, queries, 50)
     torch.testing.assert_close(scores(rule, support, labels, queries), expected)
+
+
+@pytest.mark.parametrize("scale", [0.05, 0.5])  # at the first, the SVM's costs bind
+def test_unequal_classes_are_weighted_as_by_scikit_learn(scale):
+    support, labels, queries = make_features(3, 7, 32, scale)
+    rows = [0, 1, 4, *range(2, 21, 3)]
+    support, labels = support[rows], labels[rows]
+    assert labels.bincount().tolist() == [1, 2, 7]
+
+    found = scores(make_model("metaoptnet-svm").rule, support, labels, queries, steps=15)
+    weights = crammer_singer(torch.cat([support, torch.eye(len(support))], 1), labels, 0.1)
+    torch.testing.assert_close(found, queries @ weights[:32], rtol=0, atol=1e-6)
+    found = scores(make_model("r2-d2", dataset="fc100").rule, support, labels, queries)
+    torch.testing.assert_close(found, 10 * ridge_scores(support, labels, queries, 50))
 
 
 def test_r2_d2_trains_on_any_number_of_shots_up_to_the_episodes():
@@ -195,9 +211,8 @@ def test_label_smoothing_shares_its_amount_among_the_wrong_classes():
     torch.testing.assert_close(found, functional.cross_entropy(logits, targets))
 
 
-def dropped(progress, name="support"):
-    context = make_context(training=True, progress=progress)
-    with context.active(), Layers(context, name=name):
+def dropped(progress):
+    with make_context(training=True, progress=progress).active():
         return drop_squares(torch.ones(40, 100, 10, 10).double(), 0.1, 5, 0.5, "test")
 
 
@@ -216,8 +231,12 @@ def test_dropblock_drops_whole_squares_at_a_rising_rate_and_keeps_the_mean(progr
 
 
 def test_dropblock_draws_apart_for_the_support_set_and_the_queries():
-    both = (dropped(1.0, "support") == 0) & (dropped(1.0, "queries") == 0)
-    assert both.double().mean() < 0.02
+    model, holes = make_model("metaoptnet-svm", dataset="fc100", size=32), []
+    model.backbone.block3.register_forward_hook(lambda _, __, maps: holes.append(maps == 0))
+    shape = Shape(ways=3, shots=4, queries=4)
+    make_runner(model, shape=shape).learn(make_batch(1, 32, shape), 1.0)
+    support, queries = holes
+    assert 0 < (support & queries).sum() < support.sum() / 2
 
 
 @pytest.mark.parametrize(("progress", "dropping"), [(0.0, [1, 2]), (1.0, [1, 2, 3, 4])])

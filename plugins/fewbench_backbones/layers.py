@@ -1,6 +1,10 @@
+from typing import Any, TypeVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
 
 
 class BatchNorm(nn.Module):
@@ -18,17 +22,20 @@ class BatchNorm(nn.Module):
         self.register_buffer("running_var", torch.ones(channels))
 
     def forward(self, input: Tensor) -> Tensor:
-        averages = (self.running_mean, self.running_var)
-        return functional.batch_norm(
-            input, *averages, self.weight, self.bias, self.training, eps=self.eps
-        )
+        return batch_norm(self, input, self.weight, self.bias)
 
 
-def xavier(conv: nn.Conv2d) -> nn.Conv2d:
-    nn.init.xavier_uniform_(conv.weight)
-    if conv.bias is not None:
-        nn.init.zeros_(conv.bias)
-    return conv
+def batch_norm(norm: Any, input: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """A pass through `norm`, with this scale and shift."""
+    averages = (norm.running_mean, norm.running_var)
+    return functional.batch_norm(input, *averages, weight, bias, norm.training, eps=norm.eps)
+
+
+def xavier(layer: Layer) -> Layer:
+    nn.init.xavier_uniform_(layer.weight)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
 
 
 def is_batch_norm(module: nn.Module) -> bool:

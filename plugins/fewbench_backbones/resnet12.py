@@ -2,7 +2,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,7 +14,8 @@ class ResNet12(nn.Module):
     """Four residual blocks of three convolutions, each block halving the image.
 
     The defaults are the network of MTL's TensorFlow release (Sun, Liu, Chua and Schiele 2019),
-    whose `bare` shortcut has no norm, and whose sums are not activated.
+    whose `bare` shortcut has no norm, and whose sums are not activated. `pool` drops an odd edge
+    and `pool-same` keeps it. If `halving` is given, only that many of the first blocks pool.
     """
 
     def __init__(
@@ -22,6 +23,8 @@ class ResNet12(nn.Module):
         setup: Setup,
         *,
         widths: Annotated[list[PositiveInt], Field(min_length=1)] = [64, 128, 256, 512],  # noqa: B006
+        downsample: Literal["pool", "pool-same"] = "pool",
+        halving: NonNegativeInt | None = None,
         shortcut: Literal["bare", "normalized"] = "bare",
         activation: Literal["relu", "swish"] = "relu",
         leak: NonNegativeFloat = 0.1,
@@ -36,8 +39,10 @@ class ResNet12(nn.Module):
         relu = partial(functional.leaky_relu, negative_slope=leak)
         activate = functional.silu if activation == "swish" else relu
         norm = partial(BatchNorm, scale=norm_scale, eps=norm_eps)
+        pool = partial(functional.max_pool2d, kernel_size=2, ceil_mode=downsample == "pool-same")
         for number, sizes in enumerate(zip([setup.channels, *widths], widths, strict=False), 1):
-            block = Block(*sizes, norm, activate, bias, bare=shortcut == "bare")
+            shrink = pool if halving is None or number <= halving else nn.Identity()
+            block = Block(*sizes, norm, activate, shrink, bias, bare=shortcut == "bare")
             self.add_module(f"block{number}", block)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -56,11 +61,12 @@ class Block(nn.Module):
         width: int,
         norm: Callable[[int], nn.Module],
         activate: Callable[[Tensor], Tensor],
+        shrink: Callable[[Tensor], Tensor],
         bias: bool,
         bare: bool,
     ) -> None:
         super().__init__()
-        self.activate = activate
+        self.activate, self.shrink = activate, shrink
         for stage in (1, 2, 3):
             conv = nn.Conv2d(channels if stage == 1 else width, width, 3, padding=1, bias=bias)
             self.add_module(f"conv{stage}", xavier(conv))
@@ -74,5 +80,5 @@ class Block(nn.Module):
             x = self.get_submodule(f"norm{stage}")(self.get_submodule(f"conv{stage}")(x))
             x = self.activate(x) if stage < 3 or self.shortcut_norm is None else x
         if self.shortcut_norm is None:
-            return functional.max_pool2d(x + self.shortcut(input), 2)
-        return functional.max_pool2d(self.activate(x + self.shortcut_norm(self.shortcut(input))), 2)
+            return self.shrink(x + self.shortcut(input))
+        return self.shrink(self.activate(x + self.shortcut_norm(self.shortcut(input))))

@@ -24,6 +24,8 @@ CONV4 = {"name": "conv4", "filters": 48, "leak": 0.01, **TORCH_NORM}
 ON_RESNET12 = {
     "backbone": {
         "name": "resnet12",
+        "downsample": "pool-same",
+        "halving": 3,
         "shortcut": "normalized",
         "leak": 0.0,
         "bias": False,

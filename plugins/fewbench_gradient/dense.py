@@ -4,6 +4,7 @@ from torch.nn import functional
 
 from fewbench import Setup
 from fewbench_backbones.conv4 import Conv4
+from fewbench_backbones.layers import xavier
 
 
 class DenseConv4(Conv4):
@@ -16,9 +17,7 @@ class DenseConv4(Conv4):
         side = setup.image_size // 16
         if not side:
             raise ValueError("it needs images of at least 16 px")
-        self.dense = nn.Linear(filters * side**2, features)
-        nn.init.xavier_uniform_(self.dense.weight)
-        nn.init.zeros_(self.dense.bias)
+        self.dense = xavier(nn.Linear(filters * side**2, features))
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.relu(self.dense(super().forward(x).flatten(1)))

@@ -46,7 +46,9 @@ class ImplicitGradient(GradientRule):
     def meta_gradient(
         self, learner: Tree, task: Task, query_loss: Callable[[Tree], Tensor]
     ) -> Tree:
-        weights = self.pulled_back(learner, task) if self.proximal == "once" else learner["weights"]
+        if self.proximal == "once":
+            learner = self.descend(self.proximal_term, learner, task)
+        weights = learner["weights"]
         query_gradient = grad(lambda at: query_loss(learner | {"weights": at}))(weights)
         # One pass over the support set serves every product with the Hessian.
         times_hessian = vjp(grad(partial(super().support_loss, task=task)), weights)[1]
@@ -57,11 +59,3 @@ class ImplicitGradient(GradientRule):
             return {name: diagonal * vector[name] + curved[name] / divisor for name in vector}
 
         return conjugate_gradient(times_matrix, query_gradient, self.cg_steps)
-
-    def pulled_back(self, learner: Tree, task: Task) -> Tree:
-        """The weights after a step down the proximal term alone."""
-        weights = learner["weights"]
-        direction = grad(self.proximal_term)(weights, task)
-        for name, link in self.updates.items():
-            direction, _ = link(direction, learner["states"][name], weights, task.context)
-        return {name: weight - direction[name] for name, weight in weights.items()}

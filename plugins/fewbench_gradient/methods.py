@@ -68,7 +68,12 @@ IMAML = Method(
 BILEVEL = Method(
     title="Bilevel",
     recipe={
-        "backbone": {"name": "resnet12", "widths": [64, 96, 128, 256], "bias": False},
+        "backbone": {
+            "name": "resnet12",
+            "widths": [64, 96, 128, 256],
+            "downsample": "pool-same",
+            "bias": False,
+        },
         "wrappers": ["wide-projection", "zero-head"],
         "rule": "gradient",
         "updates": ["shared-rate"],

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewbench import Rule, Setup, Task, Tree
+from fewbench_backbones.layers import xavier
 from fewbench_metric.initialization import by_fan_out
 from fewbench_metric.prototypes import prototypes
 
@@ -29,9 +30,7 @@ class ConditionedPrototypes(Rule):
         self.predictors = nn.ModuleList(Predictor(width, len(t)) for t in setup.adapted.values())
         # At 0, these make training start from the unconditioned network.
         self.multipliers = nn.Parameter(torch.zeros(len(self.names)))
-        self.classifier = nn.Linear(width, setup.classes)
-        nn.init.xavier_uniform_(self.classifier.weight)
-        nn.init.zeros_(self.classifier.bias)
+        self.classifier = xavier(nn.Linear(width, setup.classes))
 
     def start(self, task: Task) -> Tree:
         summary = prototypes(task).mean(0)

@@ -1,11 +1,8 @@
-from typing import TypeVar
-
 from pydantic import PositiveFloat
 from torch import nn
 
 from fewbench import Network, Setup
-
-Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
+from fewbench_backbones.layers import Layer
 
 
 def fan_out_init(setup: Setup, network: Network, *, gain: PositiveFloat = 2.0) -> Network:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewbench import Rule, Setup, Task, Tree
+from fewbench_metric.balance import balance
 
 
 class Matching(Rule):
@@ -21,7 +22,9 @@ class Matching(Rule):
         memory = learner["memory"]
         features = self.embed_queries(task.embed(queries).flatten(1), memory)
         cosines = functional.normalize(features) @ functional.normalize(memory).T
-        return (cosines.softmax(1) @ task.one_hot()).log()
+        # Cosines spread attention so evenly that an unweighted vote goes to the largest class.
+        members = task.one_hot()
+        return (cosines.softmax(1) @ (balance(members) * members)).log()
 
     def embed_support(self, features: Tensor) -> Tensor:
         return features

@@ -92,6 +92,8 @@ TADAM = Method(
     recipe={
         "backbone": {
             "name": "resnet12",
+            "downsample": "pool-same",
+            "halving": 3,
             "shortcut": "normalized",
             "activation": "swish",
             "bias": False,

@@ -20,9 +20,14 @@ class Relation(Rule):
         if len(setup.features) != 3:
             raise ValueError("the backbone must give feature maps, not vectors")
         self.comparator = Comparator(*setup.features, hidden=hidden)
+        self.shots = setup.shots
 
     def start(self, task: Task) -> Tree:
-        return {"classes": torch.tensordot(task.one_hot().T, task.embed(task.support), 1)}
+        # Each sum is rescaled to the shots that the comparator knows, whatever its class holds.
+        shots = task.shots if task.context.training else self.shots
+        members = task.one_hot()
+        shares = members * (shots / members.sum(0))
+        return {"classes": torch.tensordot(shares.T, task.embed(task.support), 1)}
 
     def score(self, learner: Tree, task: Task, queries: Tensor) -> Tensor:
         return task.apply(self.comparator, learner["classes"], task.embed(queries))

@@ -38,11 +38,10 @@ def dropblock(
 def drop_squares(maps: Tensor, rate: float, size: int, ramp: float, name: str) -> Tensor:
     """Zero about `rate` of each map, in squares that lie within it, and scale up the rest."""
     context, (images, channels, height, width) = current_context(), maps.shape
-    corners = maps.new_ones(images, channels, height - size + 1, width - size + 1)
-    chance = rate * height * width / (size**2 * corners.shape[2] * corners.shape[3])
-    # Dropout draws afresh for the support set and the queries, which one name's noise would not.
-    chosen = functional.dropout(corners, chance) == 0
-    chosen = chosen & (context.noise(name, corners.shape) < context.progress / ramp)
+    corners = (images, channels, height - size + 1, width - size + 1)
+    rising = rate * (context.progress / ramp).clamp(max=1)
+    chance = rising * height * width / (size**2 * corners[2] * corners[3])
+    chosen = context.noise(name, corners, per_step=True, per_pass=True) < chance
     padded = functional.pad(chosen.to(maps.dtype), [size - 1] * 4)
     kept = 1 - functional.max_pool2d(padded, size, stride=1)
     return maps * kept * (kept.numel() / kept.sum().clamp(min=1))

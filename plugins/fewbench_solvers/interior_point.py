@@ -24,7 +24,8 @@ SMALLEST_GAP = 1e-24
 class Dual:
     kernel: Tensor
     targets: Tensor
-    cost: float
+    cost: Tensor
+    """(examples, 1)"""
 
     def duals(self, slack: Tensor) -> Tensor:
         return self.cost * self.targets - slack

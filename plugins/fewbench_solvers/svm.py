@@ -2,6 +2,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from fewbench import Setup, Task, Tree
+from fewbench_metric.balance import balance
 from fewbench_solvers.interior_point import Dual
 from fewbench_solvers.linear import ScaledRule, identity_like
 
@@ -10,7 +11,8 @@ class SupportVectorMachine(ScaledRule):
     """Fit a multi-class linear SVM, one solver iteration a step, and differentiate its optimum.
 
     Lee, Maji, Ravichandran and Soatto 2019, "Meta-Learning with Differentiable Convex
-    Optimization". Its release adds a `jitter` of 1 to the kernel's diagonal.
+    Optimization". Its release adds a `jitter` of 1 to the kernel's diagonal. Classes of unequal
+    size count alike.
     """
 
     def __init__(
@@ -46,4 +48,5 @@ class SupportVectorMachine(ScaledRule):
         return self.scale * (task.embed(queries).flatten(1) @ (support.T @ duals.to(support.dtype)))
 
     def _dual(self, kernel: Tensor, task: Task) -> Dual:
-        return Dual(kernel, task.one_hot().double(), self.cost)
+        targets = task.one_hot().double()
+        return Dual(kernel, targets, self.cost * balance(targets))

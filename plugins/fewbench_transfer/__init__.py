@@ -17,7 +17,7 @@ BASELINE = Method(
         "pretrain": {
             "iterations": 960_000,  # 400 epochs of miniImageNet
             "batch": 16,
-            "wrappers": ["imagenet-normalization"],
+            "wrappers": ["fan-out-init", "imagenet-normalization"],
             "augmentations": ["resized-crop", "color-jitter", "flip"],
         },
         "wrappers": ["imagenet-normalization", "center-crop"],
@@ -35,7 +35,11 @@ BASELINE = Method(
         Variant(
             dataset="omniglot*",
             recipe={
-                "pretrain": {"iterations": 25_700, "wrappers": ["center-crop"], "augmentations": []}
+                "pretrain": {
+                    "iterations": 25_700,
+                    "wrappers": ["fan-out-init", "center-crop"],
+                    "augmentations": [],
+                }
             },
         )
     ],
@@ -45,7 +49,7 @@ BASELINE_PLUS_PLUS = Method(
     title="Baseline++",
     extends="baseline",
     recipe={
-        "pretrain": {"wrappers": ["imagenet-normalization", "cosine-head"]},
+        "pretrain": {"wrappers": ["fan-out-init", "imagenet-normalization", "cosine-head"]},
         "wrappers": ["imagenet-normalization", "center-crop", "cosine-head"],
     },
     variants=[
@@ -53,7 +57,13 @@ BASELINE_PLUS_PLUS = Method(
             dataset="omniglot*",
             # A softmax over so many classes needs a wider range of logits.
             recipe={
-                "pretrain": {"wrappers": ["center-crop", {"name": "cosine-head", "scale": 10}]}
+                "pretrain": {
+                    "wrappers": [
+                        "fan-out-init",
+                        "center-crop",
+                        {"name": "cosine-head", "scale": 10},
+                    ]
+                }
             },
         )
     ],

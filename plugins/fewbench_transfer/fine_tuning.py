@@ -1,9 +1,12 @@
 from dataclasses import replace
+from functools import partial
 
 import torch
 from pydantic import PositiveInt
+from torch import Tensor
 
 from fewbench import GradientRule, Reduction, Setup, Task, Tree
+from fewbench_metric.balance import balance
 
 
 class NewHead(GradientRule):
@@ -32,6 +35,11 @@ class NewHead(GradientRule):
     def step(self, learner: Tree, task: Task) -> Tree:
         order = task.context.noise("order", task.labels.shape, per_step=True).argsort(stable=True)
         for chosen in torch.split(order, self.batch):
-            batch = replace(task, support=task.support[chosen], labels=task.labels[chosen])
-            learner = super().step(learner, batch)
+            learner = self.descend(partial(self.batch_loss, chosen), learner, task)
         return learner
+
+    def batch_loss(self, chosen: Tensor, weights: Tree, task: Task) -> Tensor:
+        """Classes count alike over the epoch, whichever of them this batch holds."""
+        members = task.one_hot()
+        targets = (balance(members) * members)[chosen]
+        return task.loss(task.logits(task.support[chosen], weights), targets, self.reduction)
