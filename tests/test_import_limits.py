@@ -131,6 +131,7 @@ GREEDY = [
     (pickle_of(array_with((10**10,), "O", [])), "a.pkl: .*8 times its size"),
     (pickle_of(array_with((99,), "O", [1])), "a.pkl: .*shape does not fit"),
     (pickle_of([array_with((10**5,), "u1", SHARED_BYTES) for _ in range(99)]), "8 times its size"),
+    (pickle_of(b"})" + b"2\x86" * 60 + b"Ns."), "a.pkl: .*8 times its size"),
     (pickle_of(b"\x80\x02Nr\xff\xff\xff\x7f."), "a.pkl: expected a dict"),
     (
         pickle_of({"data": [], "class_dict": dict.fromkeys(range(2_000), SHARED_ROWS)}),

@@ -239,7 +239,7 @@ def test_a_label_file_alone_may_name_a_few_images_anywhere(source):
         ({"encoding": "utf-16"}, r"labels.csv:\d: this is not UTF-8"),
         ({"encoding": "cp1252"}, "labels.csv:2: this is not UTF-8"),
         ({"heading": ""}, "needs rows under the headings filename and label"),
-        ({"row": "{path},\n"}, "labels.csv:2: a row needs both"),
+        ({"row": "{path},\n"}, "labels.csv:2: this row has no label"),
         ({"row": "{path},{label}, big\n"}, "labels.csv:2: this row has more cells"),
         ({"row": "{path},{label}\n{windows},other\n"}, "labels.csv:3: .* listed more than once"),
         ({"row": "{path}x,{label}\n"}, "labels.csv:2: the image '.*PNGx' is missing"),

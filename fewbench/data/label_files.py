@@ -115,7 +115,9 @@ def _csv_rows(table: Path) -> Iterator[Row]:
             if re.search("[\ufffd\0]", written + label):
                 raise FewbenchError(f"{place}: this is not UTF-8 text; save it as UTF-8")
             if not written or not label:
-                raise FewbenchError(f"{place}: a row needs both a file name and a label")
+                raise FewbenchError(
+                    f"{place}: this row has no {'label' if written else 'file name'}"
+                )
             if split_at is not None and (split := split_named(cells[split_at])) is None:
                 raise FewbenchError(
                     f"{place}: expected train, val or test, not '{cells[split_at]}'"

@@ -3,6 +3,7 @@
 import math
 import pickle
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -52,6 +53,8 @@ class _DataUnpickler(pickle._Unpickler):
         self.dispatch = _CountedSteps(self.dispatch)  # type: ignore[misc]
         self.dispatch[pickle.BUILD[0]] = _DataUnpickler._fill
         self.dispatch[pickle.BYTEARRAY8[0]] = _DataUnpickler._bytearray
+        for [opcode] in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3):
+            self.dispatch[opcode] = partial(_DataUnpickler._tuple, make=self.dispatch[opcode])
 
     def load(self) -> Any:
         try:
@@ -75,7 +78,8 @@ class _DataUnpickler(pickle._Unpickler):
     def _fill(self) -> None:
         state, target = self.stack.pop(), self.stack[-1]
         if isinstance(target, np.dtype):
-            version, _, *rest = target.__reduce__()[2]
+            own: Any = target.__reduce__()[2]
+            version, _, *rest = own
             target.__setstate__((version, state[1], *rest))  # type: ignore[attr-defined]
         elif isinstance(target, np.ndarray) and not target.size:
             *_, shape, dtype, _, data = state
@@ -86,6 +90,14 @@ class _DataUnpickler(pickle._Unpickler):
             target.__setstate__(state)
         else:
             raise FewbenchError(f"it asks to change a {type(target).__name__}")
+
+    def _tuple(self, make: Callable[[Any], None]) -> None:
+        """A tuple of itself twice, sixty times over, is tiny until it is hashed."""
+        make(self)
+        nested = [self.stack[-1]]
+        while nested:
+            self._spend(len(items := nested.pop()))
+            nested += [item for item in items if type(item) is tuple]
 
     def _bytearray(self) -> None:
         self.stack.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
