@@ -12,6 +12,8 @@ class GeneratedRates(Update):
     α and 1 − β are the generator's outputs times meta-learned values for the step and tensor.
     """
 
+    exact_gradient = False
+
     def __init__(self, setup: Setup, *, lr: float = 0.01, decay: float = 5e-4) -> None:
         super().__init__(setup)
         self.names = list(setup.adapted)

@@ -9,6 +9,8 @@ from fewbench_conditioned.conditioning import means, perceptron
 class AttenuatedGradient(GradientRule):
     """L2F: descend from γθ, where the support set's gradient at θ decides each tensor's γ."""
 
+    exact_gradient = False
+
     def __init__(self, setup: Setup, *, reduction: Reduction = "mean") -> None:
         super().__init__(setup, reduction=reduction)
         self.names = list(setup.adapted)

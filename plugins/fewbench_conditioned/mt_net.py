@@ -36,6 +36,8 @@ class Masks(Update):
     Each episode draws once, in testing too. The logits learn by the straight-through estimator.
     """
 
+    exact_gradient = False
+
     def __init__(
         self, setup: Setup, *, temperature: PositiveFloat = 1.0, logit: float = 0.0
     ) -> None:
