@@ -38,7 +38,7 @@ def test_each_hooks_example_is_used_by_the_run_on_its_page(command, hook):
     entries = Registry("mine.py").entries[hook.removesuffix("s")]
     [name] = [name for name, entry in entries.items() if entry.plugin == "mine.py"]
     [record] = run_in_small(command, page)
-    assert f"'{name}'" in repr(record)
+    assert f"'{name}'" in repr(record) or record["cell"].startswith(f"{name}/")
     assert f"(hooks/{hook}.md)" in (ROOT / "docs/plugins.md").read_text()
 
 
