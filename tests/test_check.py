@@ -199,7 +199,8 @@ def test_a_lost_second_order_term_is_found(check):
     [
         ("self.calls += 1", "Scale.calls"),
         ("self.last = direction", "Scale.last"),
-        ("self.total.add_(0.1)", "rule.updates.scale.total is changed in place"),
+        ("self.total.add_(0.1)", "rule.updates.scale.total changes"),
+        ("self.late = nn.Buffer(torch.ones(1))", "rule.updates.scale.late changes"),
         # Kept at the first call, so that no later episode changes it.
         ("SEEN.setdefault('first', direction['head.bias'].detach())", "the global SEEN"),
     ],

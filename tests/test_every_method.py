@@ -33,8 +33,7 @@ def write_suite(method):
     Path("suite.yaml").write_text(json.dumps(suite))
 
 
-def check_it_trains_and_resumes_bit_for_bit(method, monkeypatch):
-    write_suite(method)
+def check_it_trains_and_resumes_bit_for_bit(monkeypatch):
     iterate, done, starts = training.Trainer._iterate, [], []
 
     def interrupted(trainer, runner):
@@ -67,4 +66,8 @@ def test_method(project, monkeypatch, method):
     nothing_leaks(trial)
     episodes_batch(trial)
     assert bool(part_that_notices(trial, torch.arange(3))) == trial.recipe.transductive
-    check_it_trains_and_resumes_bit_for_bit(method, monkeypatch)
+    write_suite(method)
+    if trial.recipe.trains:
+        check_it_trains_and_resumes_bit_for_bit(monkeypatch)
+    else:
+        assert list(fewbench.run("suite.yaml")["status"]) == ["done"]

@@ -44,7 +44,7 @@ def training_traces(trial: Trial) -> str:
     if not (error < TOLERANCE[eager.loss.dtype] and traced.right.equal(eager.right)):
         raise Fault(f"traced, its loss and meta-gradient differ by {error:.2%}. {_FROZEN}")
     kept = eager.remembered.items()
-    if wrong := [n for n, v in kept if not traced.remembered[n].allclose(v, 1e-7, 1e-7)]:
+    if wrong := [n for n, v in kept if not agree(traced.remembered[n], v)]:
         raise Fault(f"traced, it remembers other values for {some(wrong)}. {_FROZEN}")
     return "traced forward and backward graphs give the eager meta-gradient; no C++ was compiled"
 

@@ -7,7 +7,6 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fewbench.blame import definition
@@ -172,7 +171,8 @@ def _copy(tree: Any) -> Any:
 def _sized(found: Any, shape: tuple[int, ...], meaning: str) -> Faults:
     if not isinstance(found, Tensor) or found.shape != shape:
         yield f"returned {_shown(found)}; expected {shape}: {meaning}"
-    yield from _finite(found, "its result")
+    elif not found.isfinite().all():
+        yield "returned NaN or infinity"
 
 
 def _alike(found: Any, expected: Any, path: str) -> Faults:
@@ -193,11 +193,6 @@ def _alike(found: Any, expected: Any, path: str) -> Faults:
         yield f"returned {_shown(found)} for {path}; expected {tuple(expected.shape)}"
     elif found.isnan().any():  # a state may well start at infinity
         yield f"returned NaN in {path}"
-
-
-def _finite(tensor: Tensor, what: str) -> Faults:
-    if not torch.isfinite(tensor).all():
-        yield f"returned NaN or infinity in {what}"
 
 
 def _shown(value: Any) -> str:

@@ -9,14 +9,28 @@ from fewbench.errors import some
 
 
 def nothing_leaks(trial: Trial) -> str:
-    model, tester = trial.model, trial.tester()
-    alone = tester.answer({name: tensor[-1:] for name, tensor in trial.batch.items()})
+    alone = trial.tester().answer({name: tensor[-1:] for name, tensor in trial.batch.items()})
+    _check_nothing_is_kept(trial)
     if trial.recipe.train.iterations:
         trial.trainer().learn(first(trial.training_batch), EARLY)
+        _check_nothing_is_kept(trial)
+    if not alone.isfinite().all():
+        raise Skipped("its answers are not finite")
+    if not (agree(trial.answers[-1:], alone) and trial.repeatable):
+        raise Fault(
+            "one episode gets another answer each time. Does a part keep values in a closure or "
+            "another module, or draw from `random` or NumPy? Use `context.noise`"
+        )
+    return "no attribute, global or buffer changes, and earlier episodes change no answer"
+
+
+def _check_nothing_is_kept(trial: Trial) -> None:
+    model = trial.model
     written = [
-        f"{name} is changed in place{_by(*owner_of(model, name))}"
+        f"{name} changes as episodes run{_by(*owner_of(model, name))}"
         for name, tensor in model.tensors().items()
-        if not tensor.allclose(trial.start[name], rtol=0, atol=0, equal_nan=True)
+        if name not in trial.start
+        or not tensor.allclose(trial.start[name], rtol=0, atol=0, equal_nan=True)
     ]
     if written:
         raise Fault(f"{some(written, 3)}. To change a buffer, use `context.remember`")
@@ -26,14 +40,6 @@ def nothing_leaks(trial: Trial) -> str:
             f"{some(lines, 3)}. Keep an episode's values in the rule's `learner` or an update's "
             "`state`, and make constants in `__init__`"
         )
-    if not alone.isfinite().all():
-        raise Skipped("its answers are not finite")
-    if not (agree(trial.answers[-1:], alone) and trial.repeatable):
-        raise Fault(
-            "one episode gets another answer each time. Does a part keep values in a closure or "
-            "another module, or draw from `random` or NumPy? Use `context.noise`"
-        )
-    return "no attribute, global or buffer changes, and earlier episodes change no answer"
 
 
 def owner_of(model: Model, name: str) -> tuple[type, str]:
