@@ -11,10 +11,6 @@ from fewbench_conditioned.alfa import GeneratedRates
 from fewbench_conditioned.l2f import AttenuatedGradient
 from fewbench_conditioned.mt_net import Masks, transformations
 
-# They detach what their releases detach. Said here, since it changes no result, and a change to
-# the classes would make their cells stale.
-Masks.exact_gradient = AttenuatedGradient.exact_gradient = GeneratedRates.exact_gradient = False
-
 MT_NET = Method(
     title="MT-net",
     extends="maml",
