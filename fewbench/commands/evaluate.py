@@ -22,6 +22,7 @@ from fewbench.data.store import Store
 from fewbench.data.views import with_all_classes, without_classes
 from fewbench.errors import FewbenchError, some
 from fewbench.progress import say
+from fewbench.results.entries import overlap_note
 from fewbench.results.summary import accuracy_of
 from fewbench.suites.experiment import Experiment
 from fewbench.suites.source import find_suite
@@ -90,7 +91,7 @@ def evaluate(
         write_episodes(Path(save_episodes), store, episodes)
     stored = stored_weights(job, workspace.results.models, Path(weights) if weights else None)
     if outside := job.outside_data_in(store):
-        say(outside.model_dump_json())
+        say(overlap_note(job.cell.recipe.backbone_name, outside))
     recipe = job.cell.recipe
     statistics = recipe.inductive_statistics if inductive else recipe.tested_statistics
     correct = retest(job, stored, store, episodes, statistics)

@@ -38,5 +38,5 @@ def open_bank(model: Model, store: Store, device: torch.device, label: str) -> I
 def _values(model: Model) -> str:
     hashed, tensors = hashlib.sha256(), model.tensors()
     for name in model.backbone_names:
-        hashed.update(tensors[name].detach().cpu().contiguous().numpy())
+        hashed.update(tensors[name].detach().cpu().numpy().tobytes())
     return hashed.hexdigest()

@@ -83,9 +83,10 @@ class Job:
     def outside_data_in(self, store: Store) -> OutsideData | None:
         """What a pretrained backbone has seen of that store's test classes."""
         seen, names = self._pretrained_on, store.splits["test"].names
-        return seen and OutsideData(
-            name=seen.name, test_classes=len(names), shared_classes=seen.shared(names)
-        )
+        if seen is None:
+            return None
+        shared = seen.shared(names)
+        return OutsideData(name=seen.name, test_classes=len(names), shared_classes=shared)
 
     @property
     def shape(self) -> Shape:

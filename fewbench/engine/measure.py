@@ -169,6 +169,6 @@ def record_of(cell: Cell, job: Job, **outcome: Any) -> Record:
             "torch": str(torch.__version__),
             "python": platform.python_version(),
         },
-        "finished": datetime.now(UTC).replace(microsecond=0),
+        "finished": datetime.now(UTC),
     }
     return Record.model_validate(facts | outcome)

@@ -53,11 +53,11 @@ def caveats(records: Sequence[Record]) -> list[str]:
         among = f"among {len(first.search)} on validation episodes"
         notes.append(f"Chosen {among}: {'; '.join(dict.fromkeys(choices))}.")
     if first.outside_data:
-        notes.append(_overlap(first.recipe.backbone_name, first.outside_data))
+        notes.append(overlap_note(first.recipe.backbone_name, first.outside_data))
     return notes
 
 
-def _overlap(network: str, outside: OutsideData) -> str:
+def overlap_note(network: str, outside: OutsideData) -> str:
     start, tested = f"{network} was pretrained on {outside.name}", outside.test_classes
     if outside.shared_classes is None:
         return f"{start}, whose classes are unknown: they may overlap the test classes."
