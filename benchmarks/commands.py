@@ -68,6 +68,7 @@ def _running(scratch: Path) -> Iterator[Line]:
 
 
 def _reporting(scratch: Path) -> float:
+    from fewbench.results.provenance import with_provenance
     from fewbench.results.records import Record
     from fewbench.suites.experiment import Experiment
     from fewbench.suites.source import Overrides
@@ -77,7 +78,11 @@ def _reporting(scratch: Path) -> float:
     rows = {f"row{n}": {"method": "maml", "train": {"lr": (n + 1) / 1e5}} for n in range(200)}
     words = _suite(scratch, rows, seeds=5)
     workspace = Workspace(scratch / "results", scratch / "store", ())
-    for cell in Experiment(words[0], Overrides(), workspace.registry).select(()):
-        keys = {"identity": cell.identity, "key": cell.key(model.fingerprint)}
-        workspace.results.add(cell, model.model_copy(update=keys | {"correct": model.correct * 6}))
+    experiment = Experiment(words[0], Overrides(), workspace.registry)
+    for cell in experiment.select(()):
+        facts = {"identity": cell.identity, "key": cell.key(model.fingerprint), "title": cell.title}
+        facts |= {"options": cell.options, "correct": model.correct * 6}
+        workspace.results.add(
+            cell, with_provenance(model.model_copy(update=facts), cell, experiment)
+        )
     return seconds_of("report", *words)

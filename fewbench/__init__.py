@@ -3,6 +3,42 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# Written out, since type checkers read it.
+__all__ = [
+    "Augmentation",
+    "Combiner",
+    "Context",
+    "Dataset",
+    "Download",
+    "Extension",
+    "FewbenchError",
+    "GradientRule",
+    "Method",
+    "Network",
+    "PretrainedOn",
+    "Reduction",
+    "Rule",
+    "Sample",
+    "Setup",
+    "Task",
+    "Tree",
+    "Update",
+    "Variant",
+    "check",
+    "compare",
+    "current_context",
+    "evaluate",
+    "hookimpl",
+    "import_data",
+    "list_data",
+    "list_parts",
+    "predict",
+    "read_pickle",
+    "report",
+    "run",
+    "split_by_hash",
+]
+
 # Names load on first use, so that `fewbench --help` does not wait for torch.
 if TYPE_CHECKING:
     from fewbench.commands.check import check
@@ -62,7 +98,6 @@ else:
         "errors": ("FewbenchError",),
         "recipe": ("Reduction",),
     }
-    __all__ = [name for names in _HOMES.values() for name in names]
 
     def __getattr__(name: str) -> Any:
         for module, names in _HOMES.items():

@@ -197,7 +197,7 @@ def list_parts(plugins: Plugins = None) -> None:
 @data_app.command("import")
 def import_data(
     name: Annotated[str, Argument(help="A standard dataset's name, or one of your own.")],
-    path: Annotated[Path, Argument(help="Class folders, images with CSV files, or archives.")],
+    path: Annotated[Path, Argument(help="Class folders, archives, or a CSV or other file.")],
     size: Annotated[int | None, Option(help="Pixels a side, for a dataset of your own.")] = None,
     crop: Annotated[bool, Option("--crop", help="Keep the central square; do not squash.")] = False,
     split_seed: Annotated[int | None, Option(metavar="N", help="Another split by class.")] = None,

@@ -97,7 +97,7 @@ def _bound_name(alias: ast.alias) -> str:
 @cache
 def _bindings(source: bytes) -> dict[str, list[ast.stmt]]:
     """A module's top-level statements, less docstrings, under each name that they may bind."""
-    tree = ast.parse(source)
+    tree = _Portable().visit(ast.parse(source))
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [s for s in body if not _is_constant(s) and not isinstance(s, ast.Pass)]
@@ -118,6 +118,23 @@ def _bindings(source: bytes) -> dict[str, list[ast.stmt]]:
         for name in names:
             bindings[name].append(statement)
     return dict(bindings)
+
+
+class _Portable(ast.NodeTransformer):
+    """Python versions print a string inside an f-string with different quotes."""
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
+        inner = (leaf for field in fields for leaf in ast.walk(field.value))
+        if not any(
+            isinstance(leaf, ast.Constant) and isinstance(leaf.value, str) for leaf in inner
+        ):
+            return node
+        return ast.Tuple([self.visit(part) for part in node.values])
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        style = ast.Constant(node.conversion), node.format_spec or ast.Constant(None)
+        return ast.Tuple([self.visit(part) for part in (node.value, *style)])
 
 
 def _is_constant(statement: ast.stmt) -> bool:

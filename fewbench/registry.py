@@ -18,6 +18,7 @@ from fewbench.errors import FewbenchError, unknown
 from fewbench.hashing import code_digest, digest
 from fewbench.progress import say
 from fewbench.recipe import CHAINS, SINGLE_PARTS, Recipe
+from fewbench.revisions import REVISIONS, Revision
 
 KINDS = ("method", "dataset", *SINGLE_PARTS, *CHAINS.values())
 
@@ -71,11 +72,14 @@ class Registry:
 
     def code(self, kind: str, name: str) -> str:
         """A hash that changes when a part's code does, or that of a dataset's generator."""
+        return self.revision(kind, name).first
+
+    def revision(self, kind: str, name: str) -> Revision:
         if (kind, name) not in self._code:
             entry = self.entries[kind][name]
             part = entry.value.generate if kind == "dataset" else entry.value
             self._code[kind, name] = code_digest(part, entry.hook, self.packages)
-        return self._code[kind, name]
+        return REVISIONS.get(code := self._code[kind, name], Revision(code))
 
     def recipe_code(self, recipe: Recipe) -> str:
         return digest([self.code(kind, part.name) for kind, part in recipe.parts()])

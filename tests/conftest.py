@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import fewbench
 from fewbench import cli
-from fewbench.engine import compiler
+from fewbench.checks import compiling
 from support import TINY_SUITE, write_classes
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -65,11 +65,6 @@ def command(project, monkeypatch, capsys):
 
 
 @pytest.fixture
-def traced_only(monkeypatch):
-    """Compiled plans run their traced graphs as they are, without the half minute of C++."""
-
-    def program(request, device):
-        wiring, graphs = request.trace(device)
-        return compiler._Program(wiring, [lambda inputs, g=g: g(*inputs) for g in graphs])
-
-    monkeypatch.setattr(compiler, "_program", program)
+def traced_only():
+    with compiling.traced_only():
+        yield

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
+from fewbench.checks.compiling import relative_error as relative_error
+from fewbench.checks.trial import made_up_episodes
+from fewbench.checks.trial import perturb as perturb
 from fewbench.contracts.parts import Setup
 from fewbench.data.episodes import Shape
 from fewbench.engine.model import Model
@@ -43,28 +45,8 @@ def make_model(
     return Model(recipe, setup, registry, seed=0).double()
 
 
-def perturb(model, scale=0.1):
-    random = torch.Generator().manual_seed(1)
-    with torch.no_grad():
-        for tensor in model.learnable().values():
-            tensor += scale * torch.randn(tensor.shape, generator=random, dtype=tensor.dtype)
-    return model
-
-
 def make_batch(episodes=2, size=16, shape=SHAPE, seed=0):
-    random = torch.Generator().manual_seed(seed)
-
-    def images(each):
-        full = (episodes, shape.ways * each, size, size, 3)
-        return torch.randint(256, full, generator=random, dtype=torch.uint8)
-
-    return {
-        "support": images(shape.shots),
-        "labels": torch.arange(shape.ways).repeat_interleave(shape.shots).repeat(episodes, 1),
-        "queries": images(shape.queries),
-        "answers": torch.arange(shape.ways).repeat(episodes, shape.queries),
-        "key": torch.arange(episodes) + 100 * seed,
-    }
+    return made_up_episodes(episodes, size, shape, seed)
 
 
 def make_runner(
@@ -74,13 +56,6 @@ def make_runner(
     statistics = statistics or (recipe.train.statistics if training else recipe.statistics)
     phase = Phase(training, shape.ways, shape.shots, recipe.steps, statistics)
     return Runner(model, phase, Plan(chunk, compiled, **plan))
-
-
-def relative_error(found, expected):
-    """Of two mappings with the same names, as one vector."""
-    assert set(found) == set(expected)
-    difference = torch.cat([(found[name] - expected[name]).flatten() for name in expected])
-    return float(difference.norm() / torch.cat([t.flatten() for t in expected.values()]).norm())
 
 
 def write_classes(folder, labels, count=8, size=16):

@@ -119,9 +119,14 @@ def test_logistic_regression_agrees_with_scikit_learn():
         n: torch.randn(1, k, 8, generator=random).double()
         for n, k in (("support", 6), ("queries", 12))
     }
+    batch["labels"] = torch.tensor([[0, 1, 1, 1, 2, 2]])
     found = make_runner(made, training=False).answer(batch | features)[0].softmax(-1)
     reference = LogisticRegression(
-        C=1 / made.rule.penalty, fit_intercept=False, tol=1e-10, max_iter=999
+        C=1 / made.rule.penalty,
+        fit_intercept=False,
+        class_weight="balanced",
+        tol=1e-10,
+        max_iter=999,
     )
     reference.fit(features["support"][0], batch["labels"][0])
     np.testing.assert_allclose(found, reference.predict_proba(features["queries"][0]), atol=1e-4)

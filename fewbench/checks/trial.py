@@ -104,7 +104,7 @@ class Trial:
 
 
 def made_up_episodes(count: int, size: int, shape: Shape, seed: int = 0) -> Tree:
-    """Of colour noise, as `ImageBank.batch` would give them."""
+    """Of colour noise, as `Bank.batch` would give them."""
     random = torch.Generator().manual_seed(seed)
 
     def images(each: int) -> Tensor:

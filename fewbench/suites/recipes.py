@@ -124,7 +124,9 @@ def _complete(
     options = validate(
         _options_of(factory), given, place, [*path, name] if path[-1] in CHAINS else path
     )
-    return {"name": str(name), **options.model_dump(mode="json")}
+    added = registry.revision(kind, name).added
+    idle = {option for option, value in added.items() if getattr(options, option) == value}
+    return {"name": str(name), **options.model_dump(mode="json", exclude=idle)}
 
 
 @cache

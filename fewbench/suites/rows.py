@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from fewbench.data.episodes import Shape
+from fewbench.errors import unknown
 from fewbench.recipe import Recipe
 from fewbench.registry import Registry
 from fewbench.suites.cell import Cell
@@ -90,14 +91,16 @@ class RowResolver:
         """A budget shortens the stages that a recipe has, and adds none."""
         source, budget = self._source, self._source.budget
         train, pretrained = recipe.get("train"), isinstance(recipe.get("pretrain"), dict)
-        trained = not (isinstance(train, dict) and train.get("iterations") == 0)
+        own = train.get("iterations") if isinstance(train, dict) else None
+        # A recipe that freezes everything only measures something, and needs no longer for it.
+        most = own if isinstance(own, int) and (not own or recipe.get("frozen") == ["*"]) else None
         layers = source.layers("budgets", source.budget_name, "recipe")
         for backbone, options in budget.backbones.items():
             path = ("budgets", source.budget_name, "backbones", backbone)
             source.check_known("backbone", backbone, self._registry.entries["backbone"], *path)
             if isinstance(given := recipe.get("backbone"), dict) and given.get("name") == backbone:
                 layers.append({"backbone": options})
-        if budget.iterations is not None and trained:
+        if budget.iterations is not None and (most is None or budget.iterations < most):
             layers.append({"train": {"iterations": budget.iterations}})
         if budget.pretrain_iterations is not None and pretrained:
             layers.append({"pretrain": {"iterations": budget.pretrain_iterations}})
@@ -126,6 +129,8 @@ class RowResolver:
         if own.method is None and row not in methods and any("rule" in layer for layer in written):
             return own.title or str(row), changes
         name = own.method or row
-        source.check_known("method", name, methods, "rows", row, "method")
+        if name not in methods:
+            cause = f"{unknown('method', name, methods)} (One from a file needs its --plugin.)"
+            raise source.fault(["rows", row, "method"], cause)
         title = own.title or (methods[name].value.title if name == row else str(row))
         return title, [*method_layers(name, dataset, shape, self._registry), *changes]

@@ -7,9 +7,6 @@ from fewbench_mamlpp.multi_step import MultiStep
 from fewbench_mamlpp.norm import per_step_norm
 from fewbench_mamlpp.updates import FirstOrder, LearnedRates
 
-# Said here, since it changes no result, and a change to the class would make its cells stale.
-FirstOrder.exact_gradient = property(lambda link: link.until < 1)  # type: ignore[assignment]
-
 MAMLPP = Method(
     title="MAML++",
     recipe={

@@ -13,7 +13,7 @@ class FirstOrder(Update):
 
     def __init__(self, setup: Setup, *, until: Annotated[float, Field(ge=0, le=1)] = 1.0) -> None:
         super().__init__(setup)
-        self.until = until
+        self.until, self.exact_gradient = until, until < 1
 
     def forward(
         self, direction: Tree, state: Tree, weights: Tree, context: Context
