@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -48,6 +49,7 @@ Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:0,
 Eager = Annotated[bool | None, Option("--eager/--compile", help="By default, whichever is faster.")]
 Accept = Annotated[bool, Option("--accept-terms", help="Accept a dataset's terms, to download it.")]
 Weights = Annotated[Path | None, Option(metavar="FILE", help="Safetensors, to use instead.")]
+Images = Annotated[Path | None, Option(metavar="DIR", help="Your own, as the dataset.")]
 Results = Annotated[Path, Option(metavar="DIR", help="Where tables, records and models go.")]
 Data = Annotated[Path | None, Option(metavar="DIR", help="The dataset store; or FEWBENCH_DATA.")]
 
@@ -56,7 +58,7 @@ Data = Annotated[Path | None, Option(metavar="DIR", help="The dataset store; or 
 def run(
     suite: Suite,
     only: Only = None,
-    images: Annotated[Path | None, Option(metavar="DIR", help="Your own, as the dataset.")] = None,
+    images: Images = None,
     add: Add = None,
     plugins: Plugins = None,
     set: Set = None,
@@ -87,6 +89,7 @@ def run(
 def evaluate(
     suite: Suite,
     only: Only = None,
+    images: Images = None,
     dataset: Annotated[str | None, Option(metavar="NAME", help="Another one to test on.")] = None,
     shots: Annotated[int | None, Option(metavar="N", help="Another number to test with.")] = None,
     seen_classes: Annotated[
@@ -103,6 +106,7 @@ def evaluate(
     budget: Budget = None,
     iterations: Iterations = None,
     episodes: Episodes = None,
+    seeds: Seeds = None,
     device: Device = None,
     eager: Eager = None,
     accept_terms: Accept = False,
@@ -129,18 +133,22 @@ def predict(
     set: Set = None,
     budget: Budget = None,
     iterations: Iterations = None,
+    episodes: Episodes = None,
+    seeds: Seeds = None,
     device: Device = None,
     results: Results = Path("results"),
     data: Data = None,
 ) -> None:
     """Label new images after a few examples, as CSV."""
     frame = fewbench.predict(**_arguments(locals())).round(4)
-    print(to_csv([frame.columns, *frame.itertuples(index=False)]), end="")
+    table = to_csv([frame.columns, *frame.itertuples(index=False)])
+    sys.stdout.buffer.write(os.fsencode(table))  # a file's name may be any bytes
 
 
 @app.command()
 def report(
     suite: Annotated[str | None, Argument(help="By default, every suite that was run.")] = None,
+    images: Images = None,
     format: Annotated[str | None, Option(metavar="NAME", help="markdown, latex or csv.")] = None,
     add: Add = None,
     plugins: Plugins = None,
@@ -160,6 +168,7 @@ def report(
 @app.command()
 def compare(
     cells: Annotated[list[str], Argument(help="Two or more, each as SUITE:ROW/COLUMN.")],
+    images: Images = None,
     add: Add = None,
     plugins: Plugins = None,
     set: Set = None,

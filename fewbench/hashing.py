@@ -12,7 +12,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from fewbench.errors import FewbenchError
+
 WHOLE_MODULE = ""
+
+_loaded: dict[str, tuple[object, bytes]] = {}
+"""Each plugin module's spec and source, by its name."""
 
 
 def digest(*values: Any) -> str:
@@ -45,6 +50,30 @@ def code_digest(part: Any, hook: Any, plugins: Collection[str]) -> str:
     return digest(sorted(sources))
 
 
+def note_loaded(plugins: Collection[str]) -> None:
+    """Call it after importing plugins, so that a later edit cannot pass for the running code."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in plugins and _is_plugin_code(module, plugins):
+            _first_seen(module)
+
+
+def _first_seen(module: ModuleType) -> bytes:
+    spec, source = _loaded.get(module.__name__, (None, None))
+    if source is None or spec is not module.__spec__:  # a reload makes a new one
+        source = Path(inspect.getfile(module)).read_bytes()
+        _loaded[module.__name__] = module.__spec__, source
+    return source
+
+
+def _source_as_loaded(module: ModuleType) -> bytes:
+    file = Path(inspect.getfile(module))
+    if (source := file.read_bytes()) != _first_seen(module):
+        raise FewbenchError(
+            f"{file} has changed since Python loaded it; restart, or reload {module.__name__}"
+        )
+    return source
+
+
 def _is_plugin_code(module: ModuleType, plugins: Collection[str]) -> bool:
     package, file = module.__name__.partition(".")[0], getattr(module, "__file__", None) or ""
     if not file.endswith(".py") or package == "fewbench" or package in sys.stdlib_module_names:
@@ -57,7 +86,7 @@ def _definition(module: ModuleType, name: str) -> tuple[list[str], list[tuple[st
 
     A name that nothing binds stands for the whole module.
     """
-    bindings = _bindings(Path(inspect.getfile(module)).read_bytes())
+    bindings = _bindings(_source_as_loaded(module))
     statements = bindings.get(name) or [s for group in bindings.values() for s in group]
     sources, references = [], [(module.__name__, "*")] * ("*" in bindings)
     for statement in statements:

@@ -15,7 +15,7 @@ import pluggy
 from fewbench.blame import explain
 from fewbench.contracts import hooks
 from fewbench.errors import FewbenchError, unknown
-from fewbench.hashing import code_digest, digest
+from fewbench.hashing import code_digest, digest, note_loaded
 from fewbench.progress import say
 from fewbench.recipe import CHAINS, SINGLE_PARTS, Recipe
 from fewbench.revisions import REVISIONS, Revision
@@ -64,10 +64,12 @@ class Registry:
             else:
                 for kind, name, entry in offered:
                     self._add(kind, name, entry)
+        note_loaded(self.packages)
 
     def get(self, kind: str, name: str) -> Any:
         if name not in self.entries[kind]:
-            raise FewbenchError(unknown(kind, name, self.entries[kind]))
+            hint = "" if self.files else " (One from a file needs its --plugin.)"
+            raise FewbenchError(unknown(kind, name, self.entries[kind]) + hint * (kind == "method"))
         return self.entries[kind][name].value
 
     def code(self, kind: str, name: str) -> str:

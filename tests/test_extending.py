@@ -103,3 +103,13 @@ def test_a_budget_shrinks_only_the_backbone_that_it_names():
     experiment = shipped("quickstart", added=["tadam"])
     assert experiment.cells["maml", "5w1s"][0].recipe.backbone.options["filters"] == 16
     assert experiment.cells["tadam", "5w1s"][0].recipe.backbone.name == "resnet12"
+
+
+def test_a_rows_own_changes_beat_an_inherited_budget_and_a_dropped_row_starts_afresh(project):
+    mine = load(
+        "extends: quickstart\nkeep: {rows: [maml]}\n"
+        "rows: {maml: {train: {lr: 0.1}, backbone: {filters: 64}}, lcc: }"
+    )
+    maml, lcc = (mine.cells[row, "5w1s"][0].recipe for row in ("maml", "lcc"))
+    assert (maml.train.lr, maml.backbone.options["filters"], maml.steps) == (0.1, 64, 1)
+    assert (lcc.train.lr, lcc.backbone.options["filters"], lcc.steps) == (5e-3, 16, 5)

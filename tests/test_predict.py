@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from PIL import Image
 
 import fewbench
+from fewbench.data.examples import find_examples
 from fewbench.data.store import Store
 from fewbench.engine.predicting import Predictor
 from support import METHODS, make_batch, make_model, make_runner, perturb, write_classes
@@ -95,7 +95,6 @@ def test_predict_names_what_is_wrong(command):
         (CELL, "two", "broken.png", "broken.png: cannot read the image"),
         ("maml", "two", "one", "maml must be trained first"),
     ]:
-        shutil.rmtree("results/figures", ignore_errors=True)
         result = command("predict", model, "--support", support, images)
         assert (result.code, result.out) == (1, "")
         assert message in result.err
@@ -144,3 +143,15 @@ def test_grey_and_colour_images_suit_either_model(channels):
 
     colour = "RGB" if channels == 1 else "L"  # a colour model cannot be given back what is lost
     torch.testing.assert_close(answer(colour, "RGB"), answer("L", "L"), atol=0.05, rtol=0)
+
+
+def test_examples_come_from_nested_folders_or_a_csv_file(project):
+    write_classes(Path("examples"), ["train/2023", "train/2024", "tram"], count=1)
+    classes = find_examples(Path("examples"))
+    assert {label: len(files) for label, files in classes.items()} == {"train": 2, "tram": 1}
+    lines = [f"{file};{label}" for label, files in classes.items() for file in files]
+    Path("labels.csv").write_text("\n".join(["path;label", *lines]))
+    assert find_examples(Path("labels.csv")) == classes
+    Path("examples/empty").mkdir()
+    with pytest.raises(fewbench.FewbenchError, match="empty: found no images"):
+        find_examples(Path("examples"))

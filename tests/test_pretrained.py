@@ -1,5 +1,6 @@
 """Backbones that come trained, and the methods that need no other training."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fewbench
 from fewbench import FewbenchError, PretrainedOn, Setup
+from fewbench.data.store import Store
 from fewbench.engine import model
 from fewbench.engine.weights import read_tensors
 from fewbench_pretrained.timm_backbone import TimmBackbone, _training_data
@@ -157,3 +159,23 @@ def test_imagenet_holds_all_of_miniimagenet_and_some_of_cifar():
 def test_an_unknown_model_is_the_suites_fault(project):
     with pytest.raises(FewbenchError, match="timm has no model 'resnet19'"):
         fewbench.run("pretrained", set=["dataset=tiny", "backbone.model=resnet19"])
+
+
+def test_the_suites_own_dataset_does_not_limit_the_images_of_another(embedded):
+    write_classes(Path("photos/train"), "abc", count=10)
+    write_classes(Path("photos/test"), "def", count=10)
+    Path("photos/test/d/more").mkdir()
+    Path("photos/test/d/d_0.png").rename("photos/test/d/more/moved.png")
+    shutil.copy("photos/train/a/a_0.png", "photos/train/a/a_0 (copy).png")
+    frame = fewbench.run("pretrained", images="photos", only="*/5w1s", **OPTIONS)
+    [name] = set(frame["dataset"])
+    assert Store(Path("store", name)).index.classes["test"] == dict.fromkeys("abcdef", 10)
+    assert len(fewbench.compare("pretrained:*/5w1s", images="photos", **OPTIONS)) == 3
+    cell = "pretrained:pretrained-ridge/5w1s"
+    assert fewbench.evaluate(cell, dataset=name, **OPTIONS).accuracy == frame["accuracy"][1]
+    options = {"support": "photos/test", "plugins": "given.py", "set": "backbone=given"}
+    by_cell, by_method = (
+        fewbench.predict(m, "photos", **options) for m in (cell, "pretrained-ridge")
+    )
+    assert by_cell.equals(by_method)
+    assert set(by_cell["label"]) == set("def")

@@ -1,10 +1,11 @@
 """Stored cells stay current from release to release, and from Python to Python."""
 
 import ast
+import importlib
 
 import pytest
 
-from fewbench import hashing
+from fewbench import FewbenchError, hashing
 from fewbench.revisions import REVISIONS
 from fewbench.suites.experiment import Experiment
 from fewbench.suites.source import Overrides, find_suite
@@ -51,3 +52,14 @@ def test_no_revision_is_left_over():
 def test_a_string_inside_an_f_string_is_hashed_without_its_quotes():
     [statement] = hashing._bindings(b"""x = f"a {', '.join(y)!r:>{n}}" """)["x"]
     assert ast.unparse(statement) == "x = ('a ', (', '.join(y), 114, f'>{n}'))"
+
+
+def test_a_module_that_was_edited_after_it_was_loaded_is_not_hashed(tmp_path, monkeypatch):
+    (file := tmp_path / "edited.py").write_text("def part(): return 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("edited")
+    hashing.note_loaded({"edited"})
+    file.write_text("def part(): return 20")
+    with pytest.raises(FewbenchError, match="has changed since Python loaded it"):
+        hashing.code_digest(module.part, None, {"edited"})
+    assert hashing.code_digest(importlib.reload(module).part, None, {"edited"})

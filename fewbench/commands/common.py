@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fewbench.data.sources import Consent
 from fewbench.errors import FewbenchError
+from fewbench.hashing import digest
 from fewbench.suites.source import Overrides
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ def overrides_of(
     set: Words = (),
     add: Words = (),
     validate_only: bool = False,
+    images: Location | None = None,
 ) -> Overrides:
     rows = sorted({pattern.partition("/")[0] for pattern in words(only)})
     return Overrides(
@@ -37,11 +40,17 @@ def overrides_of(
         iterations=iterations,
         episodes=episodes,
         seeds=seeds,
-        settings=words(set),
+        settings=words(set) + ([f"dataset={dataset_of(images)}"] if images else []),
         rows=rows if set and "*" not in rows else [],
         added=words(add),
         validate_only=validate_only,
     )
+
+
+def dataset_of(images: Location) -> str:
+    """A name that no other folder gets, so that `--images` replaces no other dataset."""
+    place = Path(images).expanduser().resolve()
+    return "-".join(["images", *re.findall(r"\w+", place.stem)[:4], digest(str(place))[:6]])
 
 
 def words(given: Words) -> list[str]:

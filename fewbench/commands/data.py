@@ -10,8 +10,10 @@ from fewbench.commands.common import (
     Location,
     frame_of,
 )
+from fewbench.data.importer import Choices
 from fewbench.data.sources import Catalog
-from fewbench.data.store import data_folder
+from fewbench.data.store import data_folder, stored_names
+from fewbench.progress import say
 from fewbench.registry import Registry
 
 if TYPE_CHECKING:
@@ -31,7 +33,12 @@ def import_data(
     """Decode a folder, an archive or a file into the store, and return its line of `list_data`."""
     catalog = Catalog(data_folder(data), Registry(plugins))
     name = name.lower() if catalog.registered(name.lower()) else name
-    catalog.add(name, Path(path).expanduser(), size, crop=crop, split_seed=split_seed)
+    replaced = name in stored_names(catalog.root)
+    catalog.add(name, Path(path).expanduser(), Choices(size, crop, split_seed))
+    if replaced:
+        say(
+            f"this replaces the earlier import of {name}; if the images differ, its cells are stale"
+        )
     return frame_of([_dataset_line(catalog, name)])
 
 

@@ -12,6 +12,7 @@ from fewbench.commands.common import (
     Words,
     consent_of,
     overrides_of,
+    split_cell_name,
     words,
 )
 from fewbench.commands.trained import one_cell, trained_job
@@ -19,7 +20,7 @@ from fewbench.data.episode_file import read_episodes, write_episodes
 from fewbench.data.episodes import check_fits, draw_fixed
 from fewbench.data.sources import Consent
 from fewbench.data.store import Store
-from fewbench.data.views import with_all_classes, without_classes
+from fewbench.data.views import without_classes
 from fewbench.errors import FewbenchError, some
 from fewbench.progress import say
 from fewbench.results.entries import overlap_note
@@ -70,11 +71,15 @@ def evaluate(
     from fewbench.engine.retesting import retest
     from fewbench.engine.stored import stored_weights
 
+    if not only and ":" in str(suite) and not Path(suite).exists():
+        suite, only = split_cell_name(str(suite))
     workspace = Workspace(results, data, plugins)
     experiment = Experiment(find_suite(suite), overrides_of(only, **overrides), workspace.registry)
     cell, [slot] = one_cell(experiment, words(only)), choose_slots(device, 1, None)
     if shots is not None and shots < 1:
         raise FewbenchError(f"--shots: expected at least 1, not {shots}")
+    if dataset and not (cell.recipe.trains or cell.search or weights):  # it suits any images
+        cell = replace(cell, dataset=dataset)
     workspace.outline(experiment, cell)
     workspace.catalog.outline(dataset := dataset or cell.dataset)
     store = workspace.catalog.obtain(dataset, consent_of(accept_terms))
@@ -102,8 +107,6 @@ def evaluate(
 
 def _other_dataset(job: Job, store: Store, seen_classes: bool) -> Store:
     """Datasets that are cut from one source share classes across their splits."""
-    if job.cell.all_classes:
-        return with_all_classes(store)
     seen = {name for split in ("train", "val") for name in job.store.splits[split].names}
     shared = [name for name in store.splits["test"].names if name in seen]
     if seen_classes or not (shared and job.cell.recipe.trains):

@@ -29,6 +29,7 @@ from fewbench.engine.stored import stored_weights
 from fewbench.engine.weights import Weights, read_weights
 from fewbench.errors import FewbenchError
 from fewbench.progress import bar
+from fewbench.recipe import Recipe
 from fewbench.suites.experiment import Experiment
 from fewbench.suites.recipes import method_layers, resolve
 from fewbench.suites.source import Overrides, find_suite, parse_setting
@@ -70,11 +71,12 @@ def predict(
         raise FewbenchError("there are no images to label")
     workspace, [slot] = Workspace(results, data, plugins), choose_slots(device, 1, None)
     file = Path(weights).expanduser() if weights else None
+    shape = Shape(len(classes), round(sum(map(len, classes.values())) / len(classes)), 1)
     if ":" in model:
-        learner = _trained(workspace, model, len(classes), file, slot, overrides)
+        learner = _of_cell(workspace, model, shape, file, slot, overrides)
     else:
-        shape = Shape(len(classes), round(sum(map(len, classes.values())) / len(classes)), 1)
-        learner = _pretrained(workspace, model, shape, file, overrides_of((), **overrides))
+        recipe = _recipe_of(workspace, model, shape, overrides_of((), **overrides))
+        learner = _untrained(workspace, model, recipe, shape, file)
     examples = [
         # By content, so that file names cannot change an answer.
         sorted(read_files(members, learner.dataset), key=lambda pixels: pixels.tobytes())
@@ -103,18 +105,20 @@ def predict(
     return frame_of(lines, columns=["path", "label", "probability"])
 
 
-def _trained(
+def _of_cell(
     workspace: Workspace,
     name: str,
-    ways: int,
+    shape: Shape,
     weights: Path | None,
     slot: Slot,
     overrides: dict[str, Any],
 ) -> _Learner:
     suite, only = split_cell_name(name)
     experiment = Experiment(find_suite(suite), overrides_of(only, **overrides), workspace.registry)
-    jobs = Jobs(workspace.registry, slot, compiled=False)
-    job = trained_job(workspace, experiment, one_cell(experiment, [only]), jobs)
+    cell, ways = one_cell(experiment, [only]), shape.ways
+    if not (cell.recipe.trains or cell.search or weights):  # its dataset has left no mark on it
+        return _untrained(workspace, cell.name, cell.recipe, shape, None)
+    job = trained_job(workspace, experiment, cell, Jobs(workspace.registry, slot, compiled=False))
     cell, index, model = job.cell, job.store.index, job.model
     ensemble = stored_weights(job, workspace.results.models, weights).ensemble
     if cell.recipe.head and not (cell.recipe.train.iterations or cell.recipe.inherit or weights):
@@ -130,9 +134,7 @@ def _trained(
     return _Learner(model, ensemble, workspace.catalog.registered(cell.dataset) or own)
 
 
-def _pretrained(
-    workspace: Workspace, method: str, shape: Shape, weights: Path | None, overrides: Overrides
-) -> _Learner:
+def _recipe_of(workspace: Workspace, method: str, shape: Shape, overrides: Overrides) -> Recipe:
     if overrides != Overrides(settings=overrides.settings):
         raise FewbenchError(f"{method} is a method, not a cell, so it takes --set but no budget")
     layers = method_layers(method, "", shape, workspace.registry)
@@ -143,9 +145,15 @@ def _pretrained(
             f"{method} must be trained first: run it in a suite, and name its cell, "
             f"such as fc100:{method}/5w1s"
         )
+    return recipe
+
+
+def _untrained(
+    workspace: Workspace, name: str, recipe: Recipe, shape: Shape, weights: Path | None
+) -> _Learner:
     setup = Setup(3, recipe.image_size or PHOTO_SIZE, shape.ways, shape.shots, recipe.steps)
     model = Model(recipe, setup, workspace.registry, seed=0)
     if not (model.pretrained_on or weights):
-        raise FewbenchError(f"{method}: its backbone is not pretrained; pass --weights")
+        raise FewbenchError(f"{name}: its backbone is not pretrained; pass --weights")
     ensemble = [read_weights(weights, model) if weights else {}]
-    return _Learner(model, ensemble, Dataset(method, {}, setup.image_size, crop=True))
+    return _Learner(model, ensemble, Dataset(name, {}, setup.image_size, crop=True))

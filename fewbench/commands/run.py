@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +11,16 @@ from fewbench.commands.common import (
     Location,
     Words,
     consent_of,
+    dataset_of,
     frame_of,
     overrides_of,
     with_pages,
     words,
 )
+from fewbench.data.importer import Choices
 from fewbench.data.sources import Consent
 from fewbench.errors import FewbenchError
-from fewbench.hashing import digest
+from fewbench.suites.cell import Cell
 from fewbench.suites.experiment import Experiment
 from fewbench.suites.source import find_suite
 from fewbench.workspace import Workspace
@@ -54,15 +55,11 @@ def run(
     from fewbench.running import Placement, run_cells
 
     workspace = Workspace(results, data, plugins)
-    path, changes = find_suite(suite), overrides_of(only, **overrides)
-    if images is not None:
-        if dry_run:
-            raise FewbenchError("--images imports them, and --dry-run writes nothing; drop one")
-        Experiment(path, changes, workspace.registry)  # so that its faults come before the import
-        name = _import(workspace, Path(images).expanduser())
-        changes = changes.model_copy(update={"settings": [*changes.settings, f"dataset={name}"]})
-    experiment = Experiment(path, changes, workspace.registry)
+    changes = overrides_of(only, images=images, **overrides)
+    experiment = Experiment(find_suite(suite), changes, workspace.registry)
     cells = experiment.select(words(only))
+    if images:
+        _import(workspace, cells, images, dry_run)
     run_cells(
         workspace,
         experiment,
@@ -77,9 +74,13 @@ def run(
     return with_pages(frame_of(workspace.lines(experiment, cells)), pages)
 
 
-def _import(workspace: Workspace, images: Path) -> str:
-    """Under a name that no other folder has, so that it replaces no other dataset."""
-    place = images.resolve()
-    name = "-".join(["images", *re.findall(r"\w+", place.stem)[:4], digest(str(place))[:6]])
-    workspace.catalog.add(name, images, crop=True, largest=PHOTO_SIZE)
-    return name
+def _import(workspace: Workspace, cells: Sequence[Cell], images: Location, dry_run: bool) -> None:
+    if dry_run:
+        raise FewbenchError("--images imports them, and --dry-run writes nothing; drop one")
+    if not all(cell.all_classes for cell in cells):
+        raise FewbenchError(
+            "--images is for columns with `classes: all`. To train on your images, run "
+            "`fewbench data import NAME DIR`, and pass --set dataset=NAME"
+        )
+    choices = Choices(crop=True, largest=PHOTO_SIZE, all_test=True)
+    workspace.catalog.add(dataset_of(images), Path(images).expanduser(), choices)

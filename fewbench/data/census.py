@@ -43,17 +43,21 @@ class Census:
         return self.examples[groups[0]] + f" and {more:,} more" * bool(more)
 
 
-def own_splits(census: Census, seed: int | None) -> dict[str, list[str]]:
-    """The user's three splits if they divide the classes, else 64/16/20% by a hash of the name."""
+def own_labels(census: Census) -> list[str]:
     if stray := [group for group in census.counts if not group[0]]:
         raise FewbenchError(
             f"these images have no class: {census.describe(stray)}. Put each in its class's "
             "folder, or list them in a UTF-8 CSV file with the headings filename and label"
         )
-    uses = Counter(label for label, _ in census.counts)
-    _warn_of_lookalikes(uses)
+    _warn_of_lookalikes(labels := sorted({label for label, _ in census.counts}))
+    return labels
+
+
+def own_splits(census: Census, seed: int | None) -> dict[str, list[str]]:
+    """The user's three splits if they divide the classes, else 64/16/20% by a hash of the name."""
+    labels, uses = own_labels(census), Counter(label for label, _ in census.counts)
     named = {split for _, split in census.counts}
-    straddling = sorted(label for label in uses if uses[label] > 1)
+    straddling = [label for label in labels if uses[label] > 1]
     if len(named) > 1:
         if outside := [group for group in census.counts if group[1] is None]:
             raise FewbenchError(
@@ -71,7 +75,7 @@ def own_splits(census: Census, seed: int | None) -> dict[str, list[str]]:
                 f"train, val and test must all exist and divide the classes, but {fault}. "
                 "To split the classes anew, import with --split-seed 0"
             )
-    say(f"splitting {len(uses):,} classes by a hash of their names: {some(sorted(uses), 3)}")
+    say(f"splitting {len(uses):,} classes by a hash of their names: {some(labels, 3)}")
     train = round(0.64 * len(uses))
     return split_by_hash(uses, train, round(0.8 * len(uses)) - train, seed or 0)
 

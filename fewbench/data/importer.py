@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fewbench.contracts.datasets import SPLITS, Dataset, Sample
-from fewbench.data.census import Census, Group, check_whole, name_numbered, own_splits
+from fewbench.data.census import Census, Group, check_whole, name_numbered, own_labels, own_splits
 from fewbench.data.decoding import decode_all
 from fewbench.data.finding import Found, find
 from fewbench.data.store import Index, Pixels, Store
@@ -31,6 +31,8 @@ class Choices:
     split_seed: int | None = None
     largest: int = DEFAULT_SIZE
     """The size if none is given, unless every image is smaller."""
+    all_test: bool = False
+    """Whether every class is a test class."""
 
     def check(self, name: str, standard: Dataset | None) -> None:
         if self.size is not None and not 1 <= self.size <= MAX_SIZE:
@@ -101,7 +103,10 @@ def _store_own(folder: Path, found: Found, choices: Choices) -> Store:
     if not census.counts:
         raise FewbenchError("it holds no images")
     size = choices.size or min(census.longest_side, choices.largest)
-    dataset = Dataset(folder.name, own_splits(census, choices.split_seed), size, crop=choices.crop)
+    splits = (
+        {"test": own_labels(census)} if choices.all_test else own_splits(census, choices.split_seed)
+    )
+    dataset = Dataset(folder.name, splits, size, crop=choices.crop)
     names = {group: group[0] for group in census.counts}
     return _store(folder, dataset, found, census, names, None, allow_shared_images=False)
 

@@ -16,7 +16,7 @@ from fewbench.data.label_files import (
     may_list_classes,
     rows_of,
 )
-from fewbench.data.names import class_and_split, split_named
+from fewbench.data.names import class_and_split, is_split_word, split_named
 from fewbench.errors import FewbenchError, some
 from fewbench.progress import say
 
@@ -56,11 +56,6 @@ class Walk:
 
 def files_under(root: Path) -> list[Path]:
     return list(Walk(root))
-
-
-def find_images(root: Path, files: list[Path], known: Collection[str]) -> list[ImageFile]:
-    """`known` holds a standard dataset's class names, or nothing for the user's own."""
-    return list(Folder(root, files).images(known)())
 
 
 class Folder:
@@ -125,7 +120,14 @@ class Folder:
         # Folders that all the images share, such as an archive's own, name no class.
         shared = len(self._counts) > 1 and not known
         top = Path(os.path.commonpath(list(self._counts))) if shared else self.root
-        return {f: class_and_split(f.relative_to(top).parts, known) for f in self._counts}
+        homes = {folder: folder if known else self._home(folder, top) for folder in self._counts}
+        return {f: class_and_split(home.relative_to(top).parts, known) for f, home in homes.items()}
+
+    def _home(self, folder: Path, top: Path) -> Path:
+        """A folder within a class's folder of images is more of that class."""
+        outer = [parent for parent in folder.parents if top in parent.parents]
+        classes = (p for p in reversed(outer) if p in self._counts and not is_split_word(p.name))
+        return next(classes, folder)
 
     def _listed_splits(self, labels: set[str]) -> dict[str, str]:
         """Each class's split, if files such as train.txt list the classes of all three."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fewbench.contracts.datasets import SPLITS, Dataset
 from fewbench.data.download import fetch
-from fewbench.data.importer import DEFAULT_SIZE, Choices, blank_index, import_path, store_samples
+from fewbench.data.importer import Choices, blank_index, import_path, store_samples
 from fewbench.data.store import Store, find_store, stored_names
 from fewbench.errors import FewbenchError, unknown
 from fewbench.files import WriteError
@@ -61,23 +61,14 @@ class Catalog:
         index.classes = {s: dict.fromkeys(dataset.splits.get(s, ()), count) for s in SPLITS}
         return Store(self.root / name, index)
 
-    def add(
-        self,
-        name: str,
-        source: Path,
-        size: int | None = None,
-        *,
-        crop: bool = False,
-        split_seed: int | None = None,
-        largest: int = DEFAULT_SIZE,
-    ) -> Store:
-        """Import `source`. With no `size`, images get `largest`, unless all are smaller."""
+    def add(self, name: str, source: Path, choices: Choices) -> Store:
+        """Import a folder, an archive or a file."""
         dataset = self.registered(name)
         if dataset and dataset.generate:
             raise FewbenchError(f"{name} is generated, not imported; choose another name")
         definition = self._definition(name) if dataset else None
         store = self._stores[name] = import_path(
-            self.root, name, source, dataset, Choices(size, crop, split_seed, largest), definition
+            self.root, name, source, dataset, choices, definition
         )
         return store
 
@@ -98,7 +89,7 @@ class Catalog:
             raise FewbenchError(_by_hand(name, dataset, why))
         folder = self.root / ".downloads" / name
         _download(name, dataset, folder, consent)
-        store = self.add(name, folder)
+        store = self.add(name, folder, Choices())
         shutil.rmtree(folder)
         return store
 

@@ -14,6 +14,7 @@ from fewbench.data.limits import gibibytes
 from fewbench.data.store import Index, NamedIndex, Pixels, Store, pixel_file
 from fewbench.errors import FewbenchError
 from fewbench.files import WriteError, replacing, write
+from fewbench.progress import say
 
 _CHANGED = "its files changed during the import; try again"
 
@@ -38,10 +39,10 @@ def write_store(
             rows.fill(images)
             if not allow_shared_images:
                 rows.refuse_leaks()
-            fingerprint = rows.sort()
-        index = NamedIndex(**{**dict(shape), "fingerprint": fingerprint}, names=rows.names)
+            rows.sort()
+            index = rows.finish(drop_copies=not allow_shared_images)
         # The index is replaced last, so an earlier import stays whole until this one is.
-        kept = incoming.replace(pixel_file(folder, fingerprint))
+        kept = incoming.replace(pixel_file(folder, index.fingerprint))
         write(folder / "index.json", index.model_dump_json())
         for old in set(folder.glob("images-*.uint8")) - {kept}:
             old.unlink()
@@ -91,20 +92,36 @@ class _Rows:
                     * (len(shared) > 1)
                 )
 
-    def sort(self) -> str:
-        """Puts each class in the order of its hashes, and returns the fingerprint."""
-        index = self._index
+    def sort(self) -> None:
+        """Puts each class in the order of its hashes."""
+        for rows in self._classes.values():
+            by_name = np.array(sorted(rows, key=self.names.__getitem__))
+            order = by_name[np.lexsort(self._hashes[by_name].T[::-1])]
+            self._hashes[rows.start : rows.stop] = self._hashes[order]
+            self.names[rows.start : rows.stop] = [self.names[row] for row in order]
+            self._move(rows, order.tolist())
+
+    def finish(self, drop_copies: bool) -> NamedIndex:
+        """A copy within a class could be both an example and a query of one episode."""
+        index, hashes = NamedIndex(**self._index.model_dump(), names=[]), self._hashes.view("S32")
         fingerprint = hashlib.sha256(repr((index.size, index.channels, index.rotate)).encode())
         for split, counts in index.classes.items():
-            for label, count in counts.items():
-                rows = self._classes[label]
-                by_name = np.array(sorted(rows, key=self.names.__getitem__))
-                order = by_name[np.lexsort(self._hashes[by_name].T[::-1])]
-                fingerprint.update(repr((split, label, count)).encode())
-                fingerprint.update(self._hashes[order].tobytes())
-                self.names[rows.start : rows.stop] = [self.names[row] for row in order]
-                self._move(rows, order.tolist())
-        return fingerprint.hexdigest()[:16]
+            for label in counts:
+                rows = np.array(self._classes[label])
+                if drop_copies:
+                    rows = rows[np.unique(hashes[rows], return_index=True)[1]]
+                counts[label] = len(rows)
+                fingerprint.update(repr((split, label, len(rows))).encode())
+                fingerprint.update(self._hashes[rows].tobytes())
+                for row in rows.tolist():
+                    if row != len(index.names):
+                        self._write(len(index.names), self._read(row))
+                    index.names.append(self.names[row])
+        if copies := len(self.names) - len(index.names):
+            self._file.truncate(len(index.names) * self.row_bytes)
+            say(f"left out {copies:,} copies of other images of their class")
+        index.fingerprint = fingerprint.hexdigest()[:16]
+        return index
 
     def _move(self, rows: range, sources: list[int]) -> None:
         """Gives each row the pixels of its source, one cycle of the permutation after another."""

@@ -41,15 +41,21 @@ class ResultsFolder:
 
     def find(self, cell: Cell, fingerprint: str | None) -> tuple[Record, bool] | None:
         """The cell's record, and whether it is stale. Without a `fingerprint`, any data will do."""
-        records = standing([self._record_in(file) for file in self._files[cell.identity]])
+        readable, damaged = self._read(self._files[cell.identity])
+        if damaged and not readable:  # or a run would write over it
+            raise next(iter(damaged.values()))
+        records = standing(readable)
         current = [r for r in records if r.key == cell.key(fingerprint or r.fingerprint)]
         return (newest(current or records), not current) if records else None
 
     def everything(self) -> tuple[list[Record], dict[Path, Damaged]]:
         """Every record, whatever its file is called, and the files that hold none."""
         self.refresh()
+        return self._read(sorted(file for files in self._files.values() for file in files))
+
+    def _read(self, files: list[Path]) -> tuple[list[Record], dict[Path, Damaged]]:
         records, damaged = [], {}
-        for file in sorted(file for files in self._files.values() for file in files):
+        for file in files:
             try:
                 records.append(self._record_in(file))
             except Damaged as error:

@@ -23,7 +23,7 @@ CellName = tuple[str, str]
 class Experiment:
     def __init__(self, path: Path, overrides: Overrides, registry: Registry) -> None:
         self.source = source = Source(path, overrides)
-        self.path, self.overrides = path, overrides
+        self.path, self.overrides, self._methods = path, overrides, registry.entries["method"]
         self.suite, self.budget = source.suite, source.budget
         self.tables, self.figures = lay_out(source)
         measured = [n for table in self.tables if table.show != "parameters" for n in _names(table)]
@@ -90,7 +90,10 @@ class Experiment:
             hits = {name for name in self.cells if fnmatchcase("/".join(name), glob)}
             if not hits:
                 names = ["/".join(name) if "/" in pattern else name[0] for name in self.cells]
-                raise FewbenchError(f"--only: {self.path}: {unknown('cell', pattern, names)}")
+                cause, row = unknown("cell", pattern, names), glob.partition("/")[0]
+                if row in self._methods and row not in self.suite.rows:
+                    cause = f"{row} is not one of its rows; pass --add {row}"
+                raise FewbenchError(f"--only: {self.path}: {cause}")
             chosen |= hits
         return [cell for name, seeds in self.cells.items() if name in chosen for cell in seeds]
 

@@ -1,7 +1,7 @@
 """Lays a suite over the one that it extends.
 
 Recipe changes are not merged here: only with a row's method beneath them do they have a meaning.
-`Source.layers` finds them in each file.
+`Source.written` finds them in each file.
 """
 
 from collections.abc import Iterator
@@ -16,14 +16,24 @@ Raw = dict[str, Any]
 _PROTOCOL = ("ways", "shots", "queries", "dataset", "classes", "recipe")
 
 
-def extend(parent: Raw, child: Raw, place: str) -> Any:
-    rows, columns = (_kept(parent, child, kind, place) for kind in ("rows", "columns"))
+def dropped(parent: Raw, child: Raw, place: str) -> dict[str, set[str]]:
+    """The rows and the columns that `child` does not keep."""
+    names = {}
+    for kind, globs in validate(Kept, child.get("keep", {}), place, ["keep"]):
+        globs = ["*", *globs] if globs and globs[0].startswith("!") else globs
+        key = f"{place_of(child, ['keep', kind], place)}: keep.{kind}"
+        names[kind] = parent[kind].keys() - matching(globs, parent[kind], key, kind[:-1])
+    return names
+
+
+def extend(parent: Raw, child: Raw, left_out: dict[str, set[str]]) -> Any:
+    rows, columns = (_without(parent[kind], *left_out[kind]) for kind in ("rows", "columns"))
     child = child | {key: rows_by_name(value) for key, value in child.items() if key == "rows"}
     base = _only(parent, "dataset", "episode_seed") | {
         "rows": {name: _only(row, "method", "title") for name, row in rows.items()},
         "columns": {name: _without(column, "recipe") for name, column in columns.items()},
         "budgets": {
-            name: _without(budget, "recipe")
+            name: _without(budget, "recipe", "backbones")
             for name, budget in parent.get("budgets", {"paper": {}}).items()
         },
     }
@@ -32,6 +42,7 @@ def extend(parent: Raw, child: Raw, place: str) -> Any:
     child = child | {"rows": {name: row or {} for name, row in child.get("rows", {}).items()}}
     suite = merge(base, child)
     changed_rows = {name for name, row in child["rows"].items() if _without(row, "title")}
+    changed_rows |= left_out["rows"]
     same_columns = [name for name in columns if _is_unchanged(name, base, suite)]
     for name in columns.keys() - same_columns:
         suite["columns"][name] = _without(suite["columns"][name] or {}, "title") | _only(
@@ -42,13 +53,6 @@ def extend(parent: Raw, child: Raw, place: str) -> Any:
         "figures": [f for figure in parent.get("figures", ()) if (f := _trimmed(figure, suite))],
     }
     return {key: value for key, value in inherited.items() if key not in child} | suite
-
-
-def _kept(parent: Raw, child: Raw, kind: str, place: str) -> Raw:
-    globs = getattr(validate(Kept, child.get("keep", {}), place, ["keep"]), kind)
-    globs = ["*", *globs] if globs and globs[0].startswith("!") else globs
-    key = f"{place_of(child, ['keep', kind], place)}: keep.{kind}"
-    return {name: parent[kind][name] for name in matching(globs, parent[kind], key, kind[:-1])}
 
 
 def _is_unchanged(column: str, base: Raw, suite: Raw) -> bool:
@@ -100,5 +104,5 @@ def _only(mapping: Raw | None, *keys: str) -> Raw:
     return {key: value for key, value in (mapping or {}).items() if key in keys}
 
 
-def _without(mapping: Raw, unwanted: str) -> Raw:
-    return {key: value for key, value in mapping.items() if key != unwanted}
+def _without(mapping: Raw, *unwanted: str) -> Raw:
+    return {key: value for key, value in mapping.items() if key not in unwanted}

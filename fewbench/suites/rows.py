@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from fewbench.data.episodes import Shape
-from fewbench.errors import unknown
+from fewbench.errors import blamed_on
 from fewbench.recipe import Recipe
 from fewbench.registry import Registry
 from fewbench.suites.cell import Cell
@@ -28,11 +28,19 @@ class RowResolver:
         if dataset is None:
             raise source.fault(["columns", column], "name a `dataset`, here or for the suite")
         shape, place = Shape(given.ways, given.shots, given.queries), source.place("rows", row)
-        title, layers = self._row_layers(row, column, dataset, shape)
-        layers += source.layers("columns", column, "recipe")
-        all_classes = given.classes == "all"
+        title, layers = self._method(row, dataset, shape)
+        for generation in source.lineage():
+            own = source.written(generation, "rows", row)
+            layers += [
+                {key: value for key, value in own.items() if key not in Row.model_fields},
+                own.get("columns", {}).get(column) or {},
+                source.written(generation, "columns", column).get("recipe") or {},
+            ]
+            if budgeted:
+                layers += self._budget_changes(generation, layers, place)
         if budgeted:
-            layers += self._budget_layers(merge_layers([*layers, *source.settings], place))
+            layers += self._budget_lengths(merge_layers([*layers, *source.settings], place))
+        all_classes = given.classes == "all"
         candidates = [
             Cell(
                 row=str(row),
@@ -87,31 +95,36 @@ class RowResolver:
             sources.append(replace(trained, episodes=0))
         return tuple(sources)
 
-    def _budget_layers(self, recipe: Layer) -> list[Layer]:
+    def _budget_changes(self, generation: Source, layers: list[Layer], place: str) -> list[Layer]:
+        source = self._source
+        budget = source.written(generation, "budgets", source.budget_name)
+        changes = [budget.get("recipe") or {}]
+        for backbone, options in budget.get("backbones", {}).items():
+            path = ("budgets", source.budget_name, "backbones", backbone)
+            generation.check_known("backbone", backbone, self._registry.entries["backbone"], *path)
+            given = merge_layers([*layers, *changes], place).get("backbone")
+            if isinstance(given, dict) and given.get("name") == backbone:
+                changes.append({"backbone": options or {}})
+        return changes
+
+    def _budget_lengths(self, recipe: Layer) -> list[Layer]:
         """A budget shortens the stages that a recipe has, and adds none."""
-        source, budget = self._source, self._source.budget
+        budget = self._source.budget
         train, pretrained = recipe.get("train"), isinstance(recipe.get("pretrain"), dict)
         own = train.get("iterations") if isinstance(train, dict) else None
         # A recipe that freezes everything only measures something, and needs no longer for it.
         most = own if isinstance(own, int) and (not own or recipe.get("frozen") == ["*"]) else None
-        layers = source.layers("budgets", source.budget_name, "recipe")
-        for backbone, options in budget.backbones.items():
-            path = ("budgets", source.budget_name, "backbones", backbone)
-            source.check_known("backbone", backbone, self._registry.entries["backbone"], *path)
-            if isinstance(given := recipe.get("backbone"), dict) and given.get("name") == backbone:
-                layers.append({"backbone": options})
+        layers: list[Layer] = []
         if budget.iterations is not None and (most is None or budget.iterations < most):
             layers.append({"train": {"iterations": budget.iterations}})
         if budget.pretrain_iterations is not None and pretrained:
             layers.append({"pretrain": {"iterations": budget.pretrain_iterations}})
         return layers
 
-    def _row_layers(
-        self, row: str, column: str, dataset: str, shape: Shape
-    ) -> tuple[str, list[Layer]]:
+    def _method(self, row: str, dataset: str, shape: Shape) -> tuple[str, list[Layer]]:
+        """The row's title, and the recipe that it starts from."""
         source = self._source
         given: dict[str, Any] = source.raw["rows"][row] or {}
-        written = source.layers("rows", row)
         for key in given:
             known = [*Row.model_fields, *Recipe.model_fields]
             source.check_known("key", key, known, "rows", row, key)
@@ -120,17 +133,12 @@ class RowResolver:
         )
         for name in own.columns:
             source.check_known("column", name, source.suite.columns, "rows", row, "columns", name)
-        changes: list[Layer] = [
-            {key: value for key, value in layer.items() if key not in Row.model_fields}
-            for layer in written
-        ]
-        changes += source.layers("rows", row, "columns", column)
-        methods = self._registry.entries["method"]
-        if own.method is None and row not in methods and any("rule" in layer for layer in written):
-            return own.title or str(row), changes
+        written = [source.written(generation, "rows", row) for generation in source.lineage()]
+        has_rule = any("rule" in changes for changes in written)
+        if own.method is None and has_rule and row not in self._registry.entries["method"]:
+            return own.title or str(row), []
         name = own.method or row
-        if name not in methods:
-            cause = f"{unknown('method', name, methods)} (One from a file needs its --plugin.)"
-            raise source.fault(["rows", row, "method"], cause)
-        title = own.title or (methods[name].value.title if name == row else str(row))
-        return title, [*method_layers(name, dataset, shape, self._registry), *changes]
+        with blamed_on(source.place("rows", row, "method")):
+            method = self._registry.get("method", name)
+        title = own.title or (method.title if name == row else str(row))
+        return title, list(method_layers(name, dataset, shape, self._registry))

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from fewbench.errors import FewbenchError, blamed_on, unknown
 from fewbench.recipe import Recipe
 from fewbench.suites import yamlfile
-from fewbench.suites.extending import extend
+from fewbench.suites.extending import dropped, extend
 from fewbench.suites.recipes import Layer, merge
 from fewbench.suites.schema import Budget, Suite, rows_by_name
 from fewbench.validation import KeyPath, Placed, place_of, validate
@@ -81,8 +81,10 @@ class Source:
             raise FewbenchError(f"{path}: a suite may hold at most {MAX_SUITE_BYTES:,} bytes")
         self.raw: Any = yamlfile.parse(path.read_bytes(), str(path))
         self.parent = self._parent(heirs)
+        self._dropped: dict[str, set[str]] = {}
         if self.parent:
-            self.raw = extend(self.parent.raw, self.raw, str(path))
+            self._dropped = dropped(self.parent.raw, self.raw, str(path))
+            self.raw = extend(self.parent.raw, self.raw, self._dropped)
         self._validate()
         written = (self.suite.dataset, self.suite.columns)
         self.settings: list[Layer] = []
@@ -100,12 +102,17 @@ class Source:
         self.budget_name = overrides.budget or self.default_budget
         self.budget = self._choose_budget()
 
-    def layers(self, *path: str) -> list[Layer]:
-        """The recipe changes under `path`: those of the suites that this one extends come first."""
-        found = self.raw
-        for key in path:
-            found = (found or {}).get(key)
-        return [*(self.parent.layers(*path) if self.parent else ()), found or {}]
+    def lineage(self) -> list["Source"]:
+        """The suites that this one extends, oldest first, and then itself."""
+        return [*(self.parent.lineage() if self.parent else ()), self]
+
+    def written(self, generation: "Source", kind: str, name: str) -> dict[str, Any]:
+        """What one of the lineage says of a row, column or budget, unless it was dropped since."""
+        if generation is self:
+            return self.raw.get(kind, {}).get(name) or {}
+        if self.parent is None or name in self._dropped.get(kind, ()):
+            return {}
+        return self.parent.written(generation, kind, name)
 
     def place(self, *path: str | int) -> str:
         return place_of(self.raw, path, str(self.path))
