@@ -237,9 +237,12 @@ def test_nor_can_a_zip_file(tmp_path, name):
 
 
 def test_links_within_an_archive_work(tmp_path):
-    png = (write_classes(tmp_path, ["a"], count=1) / "a/a_0.png").read_bytes()
-    links = [("a/1.png", tarfile.SYMTYPE, "0.png"), ("a/2.png", tarfile.LNKTYPE, "a/0.png")]
-    assert imported(write_tar(tmp_path / "a.tar", [("a/0.png", png), *links])).index.images == 3
+    pngs = sorted(write_classes(tmp_path, ["a"], count=3).glob("a/*"))
+    files = [
+        (name, png.read_bytes()) for name, png in zip(("a/0.png", "a/x", "a/y"), pngs, strict=True)
+    ]
+    links = [("a/1.png", tarfile.SYMTYPE, "x"), ("a/2.png", tarfile.LNKTYPE, "a/y")]
+    assert imported(write_tar(tmp_path / "a.tar", [*files, *links])).index.images == 3
 
 
 def test_postscript_is_never_run(tmp_path):

@@ -59,7 +59,7 @@ def test_every_kind_of_image_looks_as_it_does_in_a_viewer(tmp_path):
         "wide.JPG": (Image.new("RGB", (300, 20), (200, 100, 50)), (200, 100, 50)),
         "tall.BMP": (Image.new("RGB", (3, 90), (1, 90, 3)), (1, 90, 3)),
         "grey.Jpeg": (Image.new("L", (40, 30), 77), (77, 77, 77)),
-        "bits.png": (Image.new("1", (8, 8), 1), (255, 255, 255)),
+        "bits.png": (Image.new("1", (8, 8), 0), (0, 0, 0)),
         "cmyk.jpg": (Image.new("CMYK", (8, 8), (255, 0, 255, 0)), (0, 255, 0)),
         "cmyk.TIF": (Image.new("CMYK", (8, 8), (0, 255, 0, 0)), (255, 0, 255)),
         "alpha.png": (Image.new("RGBA", (8, 8), (255, 0, 0, 128)), (255, 127, 127)),

@@ -263,6 +263,7 @@ def test_a_part_may_refer_to_an_empty_module(project, monkeypatch):
     part = importlib.import_module("holder").part
     before = code_digest(part, None, ())
     Path("blank.py").write_text("RATE = 2\n")
+    importlib.reload(importlib.import_module("blank"))
     assert code_digest(part, None, ()) != before
 
 

@@ -38,6 +38,8 @@ class Origin:
 
 
 class FusedLayers(Layers):
+    eager = False
+
     def __init__(self, context: Context, **options: Any) -> None:
         super().__init__(context, **options)
         self._origins: dict[int, tuple[Tensor, Origin]] = {}

@@ -19,6 +19,8 @@ class Layers(TorchFunctionMode):
     its running averages, and changes no buffer in place. Dropout draws the context's noise.
     """
 
+    eager = True
+
     def __init__(
         self,
         context: Context,
@@ -75,6 +77,10 @@ class Layers(TorchFunctionMode):
         if self.running:
             if running_mean is None or running_var is None:
                 raise FewbenchError("this backbone's batch norm keeps no running statistics")
+            if self.eager and not torch.is_grad_enabled():  # one pass over the pixels, not three
+                return functional.batch_norm(
+                    input, running_mean, running_var, weight, bias, eps=eps
+                )
             return self.normalize(input, running_mean, running_var, weight, bias, eps)
         output, mean, variance = self.normalize_batch(input, weight, bias, eps)
         if self.track and running_mean is not None and running_var is not None:

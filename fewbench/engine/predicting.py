@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fewbench.data.store import Pixels
 from fewbench.engine.features import Embedder
+from fewbench.engine.machine import keep_freed_memory
 from fewbench.engine.model import Model
 from fewbench.engine.plan import Plan
 from fewbench.engine.runner import Runner
@@ -41,6 +42,7 @@ class Predictor:
         self._transductive = transductive
         self._at_once = max(2, PIXELS_AT_ONCE // model.setup.image_size**2)
         model.load(ensemble[0])
+        keep_freed_memory()
         self._embed = None
         if len(ensemble) == 1 and model.embeds_alone(statistics):
             embed = Embedder.plain(model)
