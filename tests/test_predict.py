@@ -155,3 +155,12 @@ def test_examples_come_from_nested_folders_or_a_csv_file(project):
     Path("examples/empty").mkdir()
     with pytest.raises(fewbench.FewbenchError, match="empty: found no images"):
         find_examples(Path("examples"))
+
+
+def test_a_head_that_was_never_trained_takes_any_number_of_classes(project):
+    row = {"backbone": {"filters": 8}, "steps": 5, "pretrain": {"iterations": 2}}
+    Path("mine.yaml").write_text(f"extends: suite.yaml\nrows: {{baseline++: {row}}}")
+    fewbench.run("mine.yaml", only="baseline++")
+    write_classes(Path("six"), "abcdef", count=1)
+    frame = fewbench.predict("mine.yaml:baseline++/3w1s", "six/a", support="six", top=9)
+    assert sorted(frame["label"]) == list("abcdef")
