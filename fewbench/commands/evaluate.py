@@ -15,7 +15,7 @@ from fewbench.commands.common import (
     split_cell_name,
     words,
 )
-from fewbench.commands.trained import one_cell, trained_job
+from fewbench.commands.trained import one_cell, suits_any_images, trained_job
 from fewbench.data.episode_file import read_episodes, write_episodes
 from fewbench.data.episodes import check_fits, draw_fixed
 from fewbench.data.sources import Consent
@@ -78,7 +78,7 @@ def evaluate(
     cell, [slot] = one_cell(experiment, words(only)), choose_slots(device, 1, None)
     if shots is not None and shots < 1:
         raise FewbenchError(f"--shots: expected at least 1, not {shots}")
-    if dataset and not (cell.recipe.trains or cell.search or weights):  # it suits any images
+    if dataset and suits_any_images(cell, weights):
         cell = replace(cell, dataset=dataset)
     workspace.outline(experiment, cell)
     workspace.catalog.outline(dataset := dataset or cell.dataset)

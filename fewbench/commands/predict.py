@@ -16,7 +16,7 @@ from fewbench.commands.common import (
     paths,
     split_cell_name,
 )
-from fewbench.commands.trained import one_cell, trained_job
+from fewbench.commands.trained import one_cell, suits_any_images, trained_job
 from fewbench.contracts.datasets import Dataset
 from fewbench.contracts.parts import Setup
 from fewbench.data.episodes import Shape
@@ -116,7 +116,7 @@ def _of_cell(
     suite, only = split_cell_name(name)
     experiment = Experiment(find_suite(suite), overrides_of(only, **overrides), workspace.registry)
     cell, ways = one_cell(experiment, [only]), shape.ways
-    if not (cell.recipe.trains or cell.search or weights):  # its dataset has left no mark on it
+    if suits_any_images(cell, weights):
         return _untrained(workspace, cell.name, cell.recipe, shape, None)
     job = trained_job(workspace, experiment, cell, Jobs(workspace.registry, slot, compiled=False))
     cell, index, model = job.cell, job.store.index, job.model

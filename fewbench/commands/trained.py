@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fewbench.errors import FewbenchError, some
 
 if TYPE_CHECKING:
+    from fewbench.commands.common import Location
     from fewbench.engine.assembly import Jobs
     from fewbench.engine.job import Job
     from fewbench.suites.cell import Cell
@@ -20,6 +21,11 @@ def one_cell(experiment: Experiment, only: list[str]) -> Cell:
     if len(cells) != 1:
         raise FewbenchError(f"ROW/COLUMN must choose one cell, not {some([c.name for c in cells])}")
     return cells[0]
+
+
+def suits_any_images(cell: Cell, weights: Location | None) -> bool:
+    """Whether its dataset has left no mark on it. Given `weights` may have come from any."""
+    return not (cell.recipe.trains or cell.search or weights)
 
 
 def trained_job(workspace: Workspace, experiment: Experiment, cell: Cell, jobs: Jobs) -> Job:

@@ -11,7 +11,7 @@ from fewbench.data.episodes import Episodes, Integers
 from fewbench.engine.bank import TURNS, Bank, ImageBank, views_of
 from fewbench.engine.model import Model
 from fewbench.engine.plan import Plan
-from fewbench.engine.runner import Runner
+from fewbench.engine.runner import Runner, full_chunks
 from fewbench.engine.stages import Phase
 from fewbench.engine.weights import read_tensors, write_tensors
 from fewbench.errors import FewbenchError
@@ -36,9 +36,7 @@ class Embedder:
         return cls(runner, 1, IMAGES_A_PASS - 1)
 
     def __call__(self, images: Tensor, key: int = 0) -> Tensor:
-        # Every pass has one size, so that nothing compiles again, and rounding never changes.
-        order = torch.arange(len(images) + -len(images) % self._each) % len(images)
-        filled = images[order].unflatten(0, (-1, self._each))
+        filled = images[full_chunks(len(images), self._each, images.device)]
         labels = filled.new_zeros(len(filled), self._support, dtype=torch.int64)
         batch = {"support": filled[:, : self._support], "queries": filled[:, self._support :]}
         batch |= {"labels": labels, "key": labels[:, 0] + key}

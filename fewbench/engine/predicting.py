@@ -37,8 +37,8 @@ class Predictor:
         ways = model.setup.ways if recipe.head else self._classes
         shots = round(len(labels) / self._classes)
         phase = Phase(False, ways, shots, recipe.tested_steps, statistics)
-        self._model, self._ensemble, self._device = model.to(device), ensemble, device
-        self._runner = Runner(model, phase, Plan(1, False, seeded=True))
+        self._ensemble, self._device = ensemble, device
+        self._runner = Runner(model.to(device), phase, Plan(1, False, seeded=True))
         self._transductive = transductive
         self._at_once = max(2, PIXELS_AT_ONCE // model.setup.image_size**2)
         model.load(ensemble[0])

@@ -36,6 +36,14 @@ class Outcome(NamedTuple):
     remembered: Tree
 
 
+def full_chunks(count: int, size: int, device: torch.device) -> Tensor:
+    """(chunks, size) indices of `count` things, which start again to fill the last chunk.
+
+    With one size, nothing compiles twice, and rounding does not depend on the count.
+    """
+    return (torch.arange(count + -count % size, device=device) % count).view(-1, size)
+
+
 class Runner:
     """A batch is a tree of tensors with episodes along the first axis; see `Bank.batch`."""
 
@@ -132,9 +140,8 @@ class Runner:
             return work(_Walk(self, {name: t[chunk] for name, t in batch.items()}, progress=1.0))
 
         count = len(batch["key"])
-        # Filling the last chunk spares a compilation, and keeps results apart from the count.
-        order = torch.arange(count + -count % self.plan.chunk, device=self._like.device) % count
-        return torch.cat(list(self._each(on_chunk, order.split(self.plan.chunk))))[:count]
+        chunks = full_chunks(count, self.plan.chunk, self._like.device).unbind()
+        return torch.cat(list(self._each(on_chunk, chunks)))[:count]
 
     def _learn(self, batch: Tree, progress: float) -> Outcome:
         def learn_chunk(start: int) -> Outcome:
