@@ -24,7 +24,7 @@ rows:
 
 budgets:
   paper: {episodes: 600, validation_episodes: 600, validate_every: 500}
-  short: {iterations: 6000, pretrain_iterations: 2000, validation_episodes: 300, recipe: {image_size: null}}
+  short: {iterations: 6000, pretrain_iterations: 6000, validation_episodes: 300, recipe: {image_size: null}}
   smoke:                  # only shows that every cell runs
     iterations: 2
     pretrain_iterations: 2

@@ -16,7 +16,7 @@ budgets:
   paper: {episodes: 600, validation_episodes: 600, validate_every: 500}
   short:
     iterations: 6000
-    pretrain_iterations: 2000
+    pretrain_iterations: 6000
     validation_episodes: 300
     recipe: {image_size: null}  # MTL's rows stay at 32 px
   smoke:                  # only shows that every cell runs
