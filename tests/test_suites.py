@@ -145,6 +145,18 @@ def test_every_budget_of_a_shipped_suite_resolves(name):
     assert len(stems) == len(budgets)
 
 
+@pytest.mark.parametrize("budget", ["paper", "short"])
+def test_the_resnet_suite_compares_rows_on_one_pretraining(budget):
+    experiment = Experiment(shipped_suites()["fc100-resnet12"], Overrides(budget=budget), REGISTRY)
+    assert len({cells[0].sources[0].identity for cells in experiment.cells.values()}) == 1
+    ours = experiment.cells["simpleshot-resnet12", "5w1s"][0].recipe
+    fc100 = Experiment(shipped_suites()["fc100"], Overrides(), REGISTRY)
+    simpleshot = fc100.cells["simpleshot", "5w1s"][0].recipe
+    own = dict.fromkeys(["backbone", "pretrain", "wrappers", "image_size"], True)
+    own["train"] = {"schedule", "reduction"}  # which change nothing, with every weight frozen
+    assert ours.model_dump(exclude=own) == simpleshot.model_dump(exclude=own)
+
+
 @pytest.mark.parametrize(
     ("suite", "column", "expected"),
     [
