@@ -14,7 +14,7 @@ rows:
 
 budgets:
   paper: {episodes: 3000, validation_episodes: 600, validate_every: 500}
-  short: {iterations: 6000, episodes: 3000}
+  short: {iterations: 3000, episodes: 3000}
   smoke: {iterations: 2, episodes: 2, validation_episodes: 2, recipe: {train: {meta_batch: 1}}}
 
 tables:
