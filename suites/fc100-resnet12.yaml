@@ -20,4 +20,4 @@ rows:
     train: {iterations: 500, meta_batch: 1, ways: 20, shots: 1, queries: 4, statistics: running}
 
 budgets:
-  short: {iterations: 1000, pretrain_iterations: 3000, validation_episodes: 200, validate_every: 250}
+  short: {iterations: 500, pretrain_iterations: 2000, validation_episodes: 200, validate_every: 250}

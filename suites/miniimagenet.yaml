@@ -14,7 +14,7 @@ rows:
 
 budgets:
   paper: {episodes: 600, validation_episodes: 600, validate_every: 500}
-  short: {iterations: 3000, pretrain_iterations: 1000, validation_episodes: 200}
+  short: {iterations: 1000, pretrain_iterations: 1000, validation_episodes: 200}
   smoke:                  # only shows that every cell runs
     iterations: 2
     pretrain_iterations: 2
