@@ -43,7 +43,17 @@ def test_contributed_records_are_ranked_and_paired(board):
     ]
     assert lines[2]["Accuracy"].startswith(f"{5 * BASE.mean():.2f} ± ")
     assert (lines[1]["Parameters"], lines[1]["Training time"]) == ("1,234", "3.0 minutes")
-    assert "Measured on Their GPU (machine abcd1234, torch 2.11), 2026-03-04." in PAGE.read_text()
+    place = "Their GPU (machine abcd1234, torch 2.11, 1 thread)"
+    assert f"Measured on {place}, 2026-03-04." in PAGE.read_text()
+
+
+def test_training_times_at_other_thread_counts_are_marked(board):
+    write_record("Alone", BASE + 1, threads=8)
+    write_record("Beside others", BASE)
+    [(_, lines)] = board()
+    assert [line["Accuracy"][-3:] for line in lines] == ["(1)", "(2)"]
+    assert "(1) Measured on Their GPU (machine abcd1234, torch 2.11, 8 threads)" in PAGE.read_text()
+    assert "(2) Measured on Their GPU (machine abcd1234, torch 2.11, 1 thread)" in PAGE.read_text()
 
 
 def test_only_like_is_ranked_with_like(board):

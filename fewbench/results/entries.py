@@ -100,6 +100,7 @@ def where_and_when(records: Sequence[Record]) -> dict[str, object]:
 def _place(record: Record) -> str:
     details = [f"machine {record.machine}"] if record.machine else []
     details.append(f"torch {record.versions.get('torch', 'unknown')}")
+    details.append("1 thread" if record.threads == 1 else f"{record.threads} threads")
     return f"{record.device} ({', '.join(details)})"
 
 
