@@ -7,8 +7,10 @@ import pytest
 import torch
 
 import fewbench
+from fewbench.data.episodes import Shape
 from fewbench.engine import cost, features, stages
-from fewbench.engine.machine import Slot
+from fewbench.engine.machine import Slot, cell_settings
+from fewbench.engine.settling import settle
 from support import (
     ROOT,
     SHAPE,
@@ -36,6 +38,18 @@ def test_lanes_change_no_bit(traced_only):
     runner.plan = runner.plan.leaner()
     assert runner.plan.lanes == 1
     assert relative_error(together, runner.learn(batch, 0.0).gradients) == 0
+
+
+def test_rounding_over_blank_backgrounds_does_not_stop_compiling(traced_only):
+    shape = Shape(ways=60, shots=1, queries=5)
+    model = make_model("protonet", size=28, shape=shape).float()
+    batch = make_batch(episodes=1, size=28, shape=shape)
+    for images in batch["support"], batch["queries"]:
+        images *= images[..., :1] == 255
+    wanted = make_runner(model, compiled=True, shape=shape, threads=1)
+    with cell_settings(Slot(torch.device("cpu"), 1), "float32"):
+        assert settle(model, wanted.phase, wanted.plan, batch, "drawings").plan.compiled
+        assert torch.get_num_threads() == 1
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(monkeypatch, capsys):

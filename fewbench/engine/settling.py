@@ -1,11 +1,14 @@
 """Finds the fastest plan under which a method's plugins still give their plain eager result."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from fewbench.contracts.task import Tree
 from fewbench.engine.compiler import compiling
-from fewbench.engine.machine import frugal_memory
+from fewbench.engine.machine import frugal_memory, use_threads
 from fewbench.engine.model import Model
 from fewbench.engine.plan import Plan
 from fewbench.engine.replay import can_capture
@@ -17,6 +20,10 @@ from fewbench.progress import say
 CLOSE_ENOUGH = 1e-3
 JITTER = {"float32": 1e-5, "tf32": 2e-3, "bfloat16": 1e-2}
 """Relative. More than each precision's rounding, so that it flips more ReLUs than that can."""
+
+PARTIAL_SUMS = 8
+"""On a CPU, torch's batch norm adds up each thread's pixels one by one. Over many blank
+backgrounds that drifts by more than the jitter, and more threads show by how much."""
 
 
 @frugal_memory()
@@ -53,7 +60,7 @@ def _check(runner: Runner, plain: Runner, batch: Tree, reference: Tensor) -> Non
     if error <= CLOSE_ENOUGH or not reference.isfinite().all():
         return
     # Second-order gradients can magnify rounding a great deal, so measure by how much they do.
-    if not any(error <= 3 * _distance(_jittered(plain, batch, s), reference) for s in range(3)):
+    if not any(error <= 3 * _distance(r, reference) for r in _rounded_otherwise(plain, batch)):
         raise FewbenchError(
             f"its result differs from the plain one by {error:.1%}. Does a part keep Python "
             "state, or draw random numbers other than by `context.noise`?"
@@ -65,6 +72,21 @@ def _result(runner: Runner, batch: Tree) -> Tensor:
         return runner.answer(batch).flatten()
     outcome = runner.learn(batch, progress=0.5)
     return torch.cat([t.flatten() for t in (outcome.loss, *outcome.gradients.values())])
+
+
+def _rounded_otherwise(runner: Runner, batch: Tree) -> Iterator[Tensor]:
+    for seed in range(3):
+        yield _jittered(runner, batch, seed)
+    yield _summed_in_parts(runner, batch)
+
+
+def _summed_in_parts(runner: Runner, batch: Tree) -> Tensor:
+    threads = torch.get_num_threads()
+    plan = replace(runner.plan, threads=PARTIAL_SUMS * threads)
+    try:
+        return _result(Runner(runner.model, runner.phase, plan), batch)
+    finally:
+        use_threads(threads)
 
 
 def _jittered(runner: Runner, batch: Tree, seed: int) -> Tensor:
