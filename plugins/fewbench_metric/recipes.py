@@ -45,7 +45,10 @@ MATCHINGNET = Method(
     variants=[
         Variant(
             dataset="omniglot*",
-            recipe={"rule": "matching", "train": {"clip_norm": None, "norm_groups": [["*"]]}},
+            recipe={
+                "rule": "matching",
+                "train": {"queries": 15, "clip_norm": None, "norm_groups": [["*"]]},
+            },
         )
     ],
 )
