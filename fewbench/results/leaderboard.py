@@ -90,8 +90,9 @@ def _conditions(terms: Terms) -> str:
         if terms.classes == "test"
         else "They draw on all the classes of the dataset; nothing was trained or validated."
     )
+    queries = "1 query" if terms.queries == 1 else f"{terms.queries:,} queries"
     return (
-        f"{terms.episodes:,} test episodes with {terms.queries:,} queries a class, from episode "
+        f"{terms.episodes:,} test episodes with {queries} a class, from episode "
         f"seed {terms.episode_seed} and the data with fingerprint {terms.fingerprint}. {selection}"
     )
 
