@@ -78,7 +78,22 @@ def _is_plugin_code(module: ModuleType, plugins: Collection[str]) -> bool:
     package, file = module.__name__.partition(".")[0], getattr(module, "__file__", None) or ""
     if not file.endswith(".py") or package == "fewbench" or package in sys.stdlib_module_names:
         return False
-    return package in plugins or not {"site-packages", "dist-packages"} & set(Path(file).parts)
+    return package in plugins or not _is_installed(Path(file))
+
+
+def _is_installed(file: Path) -> bool:
+    return any(
+        folder.name in ("site-packages", "dist-packages")
+        or file.relative_to(folder).as_posix() in _installed_into(folder)
+        for folder in file.parents
+    )
+
+
+@cache
+def _installed_into(folder: Path) -> set[str]:
+    """The files that `pip install --target` has put there."""
+    lists = (file.read_text("utf-8") for file in folder.glob("*.dist-info/RECORD"))
+    return {line.partition(",")[0] for listed in lists for line in listed.splitlines()}
 
 
 def _definition(module: ModuleType, name: str) -> tuple[list[str], list[tuple[str, str]]]:

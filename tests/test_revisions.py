@@ -2,6 +2,8 @@
 
 import ast
 import importlib
+import sys
+from unittest.mock import patch
 
 import pytest
 
@@ -63,3 +65,21 @@ def test_a_module_that_was_edited_after_it_was_loaded_is_not_hashed(tmp_path, mo
     with pytest.raises(FewbenchError, match="has changed since Python loaded it"):
         hashing.code_digest(module.part, None, {"edited"})
     assert hashing.code_digest(importlib.reload(module).part, None, {"edited"})
+
+
+def test_a_library_is_no_part_of_a_plugins_code_wherever_it_is_installed(tmp_path, monkeypatch):
+    def hash_with(library, helper):
+        (folder := tmp_path / f"{library}-{helper}" / "library-1.dist-info").mkdir(parents=True)
+        (folder / "RECORD").write_text("library.py,,\n")
+        for name, source in {
+            "library": f"A = {library}",
+            "helper": f"B = {helper}",
+            "mine": "from library import A\nfrom helper import B\ndef part(): return A + B",
+        }.items():
+            (folder.parent / f"{name}.py").write_text(source)
+            sys.modules.pop(name, None)
+        monkeypatch.syspath_prepend(folder.parent)
+        return hashing.code_digest(importlib.import_module("mine").part, None, {"mine"})
+
+    with patch.dict(sys.modules):
+        assert hash_with(1, 1) == hash_with(2, 1) != hash_with(1, 2)
