@@ -241,10 +241,15 @@ def _print_frame(frame: "pd.DataFrame") -> None:
     print(frame.to_markdown(index=False, tablefmt="simple", missingval="", disable_numparse=True))
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it lists, on stderr, each of its objects left uncollected
+        gc.freeze()
+
+
 def main() -> None:
     # Searching torch's objects for cycles is a third of a short command's time.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         app()
     except FewbenchError as error:

@@ -26,7 +26,9 @@ def test_a_compiled_run_survives_kill_9(project):
             command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
         )
 
-    assert "validation accuracy" in start("unbroken").communicate()[1]
+    log = start("unbroken").communicate()[1]
+    assert "validation accuracy" in log
+    assert log.splitlines()[-1].startswith("wrote "), "a library had the last word"
     with start("broken") as victim:
         while victim.poll() is None and not list(Path("broken").glob("models/*/checkpoint*")):
             time.sleep(0.005)
