@@ -12,11 +12,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from fewbench.errors import FewbenchError, first_line
-
-Result = TypeVar("Result")
 
 
 class Died(FewbenchError):
@@ -30,7 +28,7 @@ class Helper:
         self._stderr = subprocess.DEVNULL if quiet else None
         self._process: subprocess.Popen[bytes] | None = None
 
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+    def call[Result](self, function: Callable[..., Result], *arguments: object) -> Result:
         request = pickle.dumps(pickle.dumps((function, arguments)))
         process = self._process = self._process or subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.serve()"],

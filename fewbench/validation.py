@@ -1,7 +1,7 @@
 """Checks users' data against a schema, and says where in their file a fault lies."""
 
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
@@ -43,10 +43,9 @@ class Schema(BaseModel):
         return data
 
 
-SchemaT = TypeVar("SchemaT", bound=BaseModel)
-
-
-def validate(schema: type[SchemaT], data: Any, place: str, prefix: KeyPath = ()) -> SchemaT:
+def validate[SchemaT: BaseModel](
+    schema: type[SchemaT], data: Any, place: str, prefix: KeyPath = ()
+) -> SchemaT:
     """`place` is for faults in data that does not know its own; `prefix` leads to `data`."""
     try:
         return schema.model_validate(data)

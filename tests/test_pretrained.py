@@ -124,7 +124,7 @@ def test_logistic_regression_agrees_with_scikit_learn():
     batch["labels"] = torch.tensor([[0, 1, 1, 1, 2, 2]])
     found = make_runner(made, training=False).answer(batch | features)[0].softmax(-1)
     reference = LogisticRegression(
-        C=1 / made.rule.penalty,
+        alpha=made.rule.penalty,
         fit_intercept=False,
         class_weight="balanced",
         tol=1e-10,

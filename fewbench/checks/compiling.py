@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -23,8 +23,6 @@ _SLOW = 'A run would go on eagerly, and more slowly; see "Code that compiles" in
 _FROZEN = (
     f"Tracing freezes Python values: does a part count steps, or test a tensor's type? {_SLOW}"
 )
-
-Result = TypeVar("Result")
 
 
 def episodes_batch(trial: Trial) -> str:
@@ -76,7 +74,7 @@ def traced_only() -> Iterator[None]:
         yield
 
 
-def _fast(trial: Trial, work: Callable[[], Result]) -> Result:
+def _fast[Result](trial: Trial, work: Callable[[], Result]) -> Result:
     """`work` has run eagerly already, so any error is owed to batching or tracing it."""
     try:
         with traced_only():

@@ -65,7 +65,7 @@ class Store:
         for split, classes in self.index.classes.items():
             counts = np.array(list(classes.values()), dtype=np.int64)
             self.splits[split] = Split(list(classes), start + counts.cumsum() - counts, counts)
-            start += counts.sum()
+            start += sum(classes.values())
 
     @cached_property
     def images(self) -> Pixels:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,8 +22,6 @@ from fewbench.progress import say
 STAGES = ("embed", "start", "step", "score", "answer", "loss", "meta_gradient")
 
 CHUNKS_A_LANE = 4
-
-Result = TypeVar("Result")
 
 
 class Outcome(NamedTuple):
@@ -111,7 +109,7 @@ class Runner:
     def as_tensor(self, number: float) -> Tensor:
         return self._like.new_full((), number)
 
-    def _within_memory(self, work: Callable[[], Result]) -> Result:
+    def _within_memory[Result](self, work: Callable[[], Result]) -> Result:
         while True:
             try:
                 use_threads(self.plan.threads)
@@ -127,7 +125,9 @@ class Runner:
             how = "recomputing" if leaner.recompute else f"{leaner.chunk * leaner.lanes} at a time"
             say(f"out of memory: going on with the same episodes, {how}")
 
-    def _each(self, work: Callable[[Any], Result], chunks: Sequence[Any]) -> Iterator[Result]:
+    def _each[Result](
+        self, work: Callable[[Any], Result], chunks: Sequence[Any]
+    ) -> Iterator[Result]:
         def in_lane(chunk: Any) -> Result:
             use_threads(self.plan.threads)
             return work(chunk)

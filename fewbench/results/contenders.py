@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 from fewbench.errors import some
 from fewbench.hashing import digest
@@ -15,9 +15,6 @@ from fewbench.results.folder import newest, standing
 from fewbench.results.paired import Scores, scores_of
 from fewbench.results.records import FirstSeed, Record
 from fewbench.results.summary import accuracy_of
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,9 @@ class Contender:
         )
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def grouped[Item, Key: Hashable](
+    items: Iterable[Item], key: Callable[[Item], Key]
+) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

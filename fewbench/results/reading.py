@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -15,7 +15,6 @@ MAX_FILE_BYTES = 50_000_000
 MAX_NUMBER = 10**15
 """Of seconds, iterations or anything else that is added up or plotted."""
 
-Stored = TypeVar("Stored", bound=BaseModel)
 Size = Annotated[int, Field(gt=0, le=10**6)]
 
 
@@ -42,7 +41,7 @@ class _Options(BaseModel):
     episodes: Count
 
 
-def read(schema: type[Stored], file: Path) -> Stored:
+def read[Stored: BaseModel](schema: type[Stored], file: Path) -> Stored:
     if file.stat().st_size > MAX_FILE_BYTES:
         raise _damaged(file, f"it has more than {MAX_FILE_BYTES:,} bytes")
     try:

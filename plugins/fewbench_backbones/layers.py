@@ -31,7 +31,7 @@ def batch_norm(norm: Any, input: Tensor, weight: Tensor | None, bias: Tensor | N
     return functional.batch_norm(input, *averages, weight, bias, norm.training, eps=norm.eps)
 
 
-def xavier(layer: Layer) -> Layer:
+def xavier(layer: Layer) -> Layer:  # noqa: UP047  # a rewrite would make stored cells stale
     nn.init.xavier_uniform_(layer.weight)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
