@@ -12,7 +12,7 @@ from fewbench.engine.assembly import Jobs
 from fewbench.engine.forecast import Forecast
 from fewbench.engine.job import Job
 from fewbench.engine.machine import Slot, choose_slots, describe
-from fewbench.engine.training import TRAINED_FILE
+from fewbench.engine.training import CHECKPOINT_FILE, TRAINED_FILE
 from fewbench.errors import FewbenchError, some
 from fewbench.parallel.local import Processes, ThisProcess
 from fewbench.parallel.orders import Workers
@@ -115,14 +115,20 @@ def run_cells(
 
 
 def _redone(workspace: Workspace, work: Work) -> Iterator[Job]:
-    """What a rerun trains again. For a cell from another machine, that is every stage."""
+    """The trainings whose stored work a rerun sets aside. One that was stopped goes on."""
+
+    def has(job: Job, file: str) -> bool:
+        return (workspace.results.models / job.key / file).exists()
 
     def with_sources(job: Job) -> list[Job]:
         return [job, *(earlier for source in job.sources for earlier in with_sources(source))]
 
     for cell, candidates in work:
         for job in candidates:
-            yield from with_sources(job) if workspace.is_from_elsewhere(cell) else [job]
+            if workspace.status(cell) == "done" and not has(job, TRAINED_FILE):
+                continue  # only its record came here, so any checkpoint is a rerun's own
+            every_stage = workspace.is_from_elsewhere(cell) and not has(job, CHECKPOINT_FILE)
+            yield from with_sources(job) if every_stage else [job]
 
 
 def _untrained(workspace: Workspace, jobs: Jobs, redone: set[str]) -> list[Job]:

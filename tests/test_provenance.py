@@ -87,3 +87,33 @@ def test_a_clone_without_the_data_regenerates_every_byte(project, move_to, monke
     for format in ("latex", "csv"):
         fewbench.report(format=format, data="nothing")
     assert generated() == before
+
+
+@pytest.mark.parametrize("with_models", [False, True])
+@pytest.mark.parametrize("stop", [("pretraining", 1), ("3w1s", 3)])
+def test_a_stopped_rerun_of_anothers_cell_resumes(move_to, monkeypatch, stop, with_models):
+    Path("suite.yaml").write_text(PRETRAINED)
+    fewbench.run("suite.yaml")
+    [ours] = read_records()
+    move_to("theirs")
+    if not with_models:
+        shutil.rmtree("results/models")
+    saved, save = [], Trainer._save
+
+    def interrupted(trainer):
+        save(trainer)
+        if not trainer.state.finished:
+            saved.append((trainer.job.cell.column, trainer.state.iteration))
+            if saved[-1] == stop and saved.count(stop) == 1:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trainer, "_save", interrupted)
+    monkeypatch.setattr("fewbench.engine.training.SECONDS_BETWEEN_CHECKPOINTS", -1)
+    with pytest.raises(KeyboardInterrupt):
+        fewbench.run("suite.yaml", rerun=True)
+    assert read_records() == [ours]
+    fewbench.run("suite.yaml", rerun=True)
+    assert saved == [("pretraining", 1), ("pretraining", 2), *(("3w1s", n + 1) for n in range(6))]
+    [theirs] = read_records()
+    assert theirs["machine"] != ours["machine"]
+    assert theirs["correct"] == ours["correct"]
