@@ -20,6 +20,10 @@ def pytest_collection_finish():
     gc.freeze()  # each cell collects garbage, and would search all that the tests imported
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # or Triton lists its objects as leaked
+
+
 @pytest.fixture(scope="session")
 def tiny_store(tmp_path_factory):
     root = tmp_path_factory.mktemp("tiny")

@@ -11,7 +11,6 @@ import zipfile
 import zlib
 from io import BytesIO
 
-import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -20,6 +19,8 @@ from fewbench import FewbenchError, read_pickle
 from fewbench.data import decoding, limits
 from fewbench.data.importer import Choices, import_path
 from support import write_classes
+
+h5py = pytest.importorskip("h5py")
 
 
 def imported(source, **choices):

@@ -7,7 +7,6 @@ import sys
 from dataclasses import replace
 from io import BytesIO
 
-import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -16,6 +15,8 @@ from fewbench import Dataset, FewbenchError, read_pickle
 from fewbench.data.importer import import_path
 from fewbench_datasets.standard import CIFAR_FS, CUB, FC100, OMNIGLOT, TIEREDIMAGENET
 from support import SHARED, needs_shared
+
+h5py = pytest.importorskip("h5py")
 
 # Neither in alphabetical order, nor with a split's classes next to each other.
 SPLITS = {"train": ["fox", "ant", "cat"], "val": ["eel", "bee"], "test": ["gnu", "dog"]}
