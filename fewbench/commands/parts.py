@@ -22,5 +22,6 @@ def list_parts(*, plugins: Location | Sequence[Location] = ()) -> pd.DataFrame:
     for kind, entries in Registry(plugins).entries.items():
         for name, entry in sorted(entries.items()):
             about = getattr(entry.value, "title", None) or entry.value.__doc__ or ""
-            lines.append((kind, name, entry.plugin, about.strip().partition("\n")[0]))
+            summary = " ".join(about.strip().partition("\n\n")[0].split())
+            lines.append((kind, name, entry.plugin, summary))
     return frame_of(lines, columns=["kind", "name", "plugin", "about"])
