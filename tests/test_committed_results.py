@@ -46,11 +46,12 @@ def test_report_regenerates_the_committed_tables_without_data(results):
 def test_each_difference_on_the_claims_page_is_that_of_the_records(results):
     lines = table_lines(ROOT / "docs/claims.md")
     assert lines
-    for cells, iterations, seeds, difference, *_ in (line[1:] for line in lines):
+    for cells, iterations, seeds, difference, told_apart, _ in (line[1:] for line in lines):
         names = re.findall(r"`(.+?)`", cells)
         frame = fewbench.compare(*names, budget="short", seeds=int(seeds))
         [gap] = frame.itertuples()
         assert difference.replace("−", "-") == f"{gap.difference:+.2f} ± {gap.interval:.2f}"
+        assert told_apart.startswith("yes") == gap.told_apart
         assert gap.first_seeds == gap.second_seeds == int(seeds)
         assert frame.attrs["markdown"].count(f"| {iterations} ") == 2
 
